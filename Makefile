@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+PEERS ?= .venv-peers
+CONFIG ?= cartpole_mcts
+BIN := $(VENV)/bin
+
+.PHONY: train test lint bench
+
+train: $(VENV)/.installed
+	$(BIN)/ponder train $(CONFIG)
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.installed-dev $(PEERS)/.installed
+	$(BIN)/python -m benchmarks.search_speed --peers $(PEERS)/bin/python
+	$(BIN)/python -m benchmarks.footprint
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -e .
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -e ".[dev]"
+	touch $@
+
+# Keras imports JAX wherever it finds it, so the peers get an environment apart.
+$(PEERS)/.installed: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install -r $<
+	touch $@

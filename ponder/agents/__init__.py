@@ -1,0 +1,19 @@
+"""Agents: coroutines that play an episode, and yield when they need a network."""
+
+from ponder.agents.base import Agent, OnlineAgent
+from ponder.agents.callbacks import AgentCallback
+from ponder.agents.deterministic_mcts import DeterministicMCTSAgent
+from ponder.agents.policy import PolicyAgent, RandomAgent
+from ponder.agents.shooting import ShootingAgent
+from ponder.agents.stochastic_mcts import StochasticMCTSAgent
+
+__all__ = [
+    "Agent",
+    "AgentCallback",
+    "DeterministicMCTSAgent",
+    "OnlineAgent",
+    "PolicyAgent",
+    "RandomAgent",
+    "ShootingAgent",
+    "StochasticMCTSAgent",
+]

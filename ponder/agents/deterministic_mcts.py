@@ -1,0 +1,69 @@
+"""Monte Carlo tree search for deterministic envs, guided by a value network."""
+
+import math
+from typing import Any
+
+import gin
+from gymnasium import Space
+
+from ponder.agents.base import Agent, CallbackClasses
+from ponder.agents.planning import MCTSAgent
+from ponder.errors import require_range
+from ponder.models import Model
+from ponder.planners.raters import LeafValueRater
+from ponder.planners.tree.deterministic import DETERMINISTIC
+from ponder.planners.tree.forest import Settings
+from ponder.planners.tree.search import TreePlanner
+
+
+@gin.configurable
+class DeterministicMCTSAgent(MCTSAgent):
+    """Searches a graph in which equal states share one running-mean value.
+
+    A pass descends by the highest reward + discount × value, expands every action of
+    the leaf that it finds, and backs up the best child's value. The best child of the
+    root is played. `agent_info` holds `value`, `qualities` and `action_histogram`.
+
+    Args:
+        avoid_loops: Whether a pass skips the states that are already on its path.
+        dead_end_value: What a node with no child left backs up.
+        n_leaves_to_expand: How many leaves a pass expands in a row. Above 1 this is
+            Shoot Tree Search.
+        reuse_subtree: Whether the graph lasts from one move to the next.
+        max_nodes: Bounds the graph. When it is full, the nodes nearest the root stay.
+        model_class: Overrides the choice between the compiled and the cloned model.
+    """
+
+    def __init__(
+        self,
+        n_passes: int = 10,
+        discount: float = 0.99,
+        avoid_loops: bool = True,
+        dead_end_value: float = -2,
+        n_leaves_to_expand: int = 1,
+        *,
+        reuse_subtree: bool = True,
+        max_nodes: int | None = None,
+        model_class: type[Model] | None = None,
+        action_space: Space[Any] | None = None,
+        seed: int | None = None,
+        callback_classes: CallbackClasses = (),
+    ) -> None:
+        require_range("dead_end_value", dead_end_value, -math.inf)
+        settings = Settings(
+            discount,
+            n_leaves_to_expand,
+            graph_mode=True,
+            reuse_subtree=reuse_subtree,
+            avoid_loops=avoid_loops,
+            dead_end_value=dead_end_value,
+        )
+        planner = TreePlanner(
+            DETERMINISTIC, LeafValueRater(), settings, n_passes, True, max_nodes
+        )
+        super().__init__(planner, model_class, action_space, seed, callback_classes)
+
+    def for_evaluation(self, search: bool = True) -> Agent:
+        if not search:
+            self._look_one_step_ahead()
+        return self

@@ -1,0 +1,117 @@
+"""Agents that do not plan."""
+
+import copy
+from typing import Any
+
+import gin
+import numpy as np
+from gymnasium import Space
+
+from ponder.agents.base import Agent, CallbackClasses, OnlineAgent
+from ponder.data.actions import DiscreteActions, can_number
+from ponder.data.observations import ObservationStacker, without_info
+from ponder.data.outputs import read_output, read_outputs
+from ponder.data.requests import Coroutine
+from ponder.data.signatures import (
+    VALUE,
+    NetworkSignature,
+    logits_signature,
+    space_signature,
+)
+from ponder.envs.masks import empty_mask_error, legal_actions
+from ponder.errors import require_range
+from ponder.planners.sampling import action_probabilities, sample_actions
+
+_ONE_SEAT = np.zeros(1, np.int64)
+
+
+@gin.configurable
+class RandomAgent(OnlineAgent):
+    """Takes random legal actions, in any action space."""
+
+    _sampler: Any = None
+
+    def reseed(self, seed: int) -> None:
+        super().reseed(seed)
+        self._sampler = None
+
+    def reset(self, env: Any, observation: Any) -> Coroutine[None]:
+        yield from super().reset(env, observation)
+        self._sampler = None
+
+    def act(self, observation: Any) -> Coroutine[tuple[Any, dict[str, Any]]]:
+        yield from ()
+        if can_number(self.action_space):
+            actions = DiscreteActions(self.action_space)
+            legal = np.flatnonzero(_real_mask(self.env, actions))
+            return actions.decode(int(legal[self.rng.integers(len(legal))])), {}
+        if self._sampler is None:
+            self._sampler = copy.deepcopy(self.action_space)
+            self._sampler.seed(int(self.rng.integers(2**31)))
+        return self._sampler.sample(), {}
+
+
+@gin.configurable
+class PolicyAgent(OnlineAgent):
+    """Acts from the network's logits alone.
+
+    `agent_info` holds `action_histogram`, the probabilities that it drew from.
+
+    Args:
+        temperature: Divides the logits. At 0 the best action is taken, which also
+            suits a network of action values.
+        with_value: Whether the network's output is `(value, logits)`, in which case
+            `agent_info` holds `value` too.
+    """
+
+    def __init__(
+        self,
+        temperature: float = 1.0,
+        with_value: bool = False,
+        *,
+        action_space: Space[Any] | None = None,
+        seed: int | None = None,
+        callback_classes: CallbackClasses = (),
+    ) -> None:
+        super().__init__(action_space, seed, callback_classes)
+        require_range("temperature", temperature, 0)
+        self._temperature, self._with_value = temperature, with_value
+
+    def network_signature(
+        self, observation_space: Space[Any], action_space: Space[Any]
+    ) -> NetworkSignature:
+        logits = logits_signature(DiscreteActions(action_space).n)
+        output = (VALUE, logits) if self._with_value else logits
+        return NetworkSignature(space_signature(observation_space), output)
+
+    def for_evaluation(self, search: bool = True) -> Agent:
+        self._temperature = 0.0
+        return self
+
+    def reset(self, env: Any, observation: Any) -> Coroutine[None]:
+        yield from super().reset(env, observation)
+        self._actions = DiscreteActions(self.action_space)
+        self._observation_space = getattr(env, "observation_space", None)
+        self._stacker = ObservationStacker(self._observation_space)
+
+    def act(self, observation: Any) -> Coroutine[tuple[Any, dict[str, Any]]]:
+        observation = without_info(observation, self._observation_space)
+        output = yield self._stacker.stack([observation])
+        signature, info = logits_signature(self._actions.n), {}
+        if self._with_value:
+            value, logits = read_outputs(output, (VALUE, signature), _ONE_SEAT)
+            info["value"] = value[0, 0]
+        else:
+            logits = read_output(output, signature, _ONE_SEAT)
+        mask = _real_mask(self.env, self._actions)
+        probabilities = action_probabilities(logits, mask[None], self._temperature)
+        (action,) = sample_actions(probabilities, self.rng.random(1)).tolist()
+        return self._actions.decode(action), info | {
+            "action_histogram": probabilities[0]
+        }
+
+
+def _real_mask(env: Any, actions: DiscreteActions) -> np.ndarray:
+    if not (mask := legal_actions(env, actions)).any():
+        raise empty_mask_error()
+    return mask

@@ -1,0 +1,84 @@
+"""What every batch stepper has in common."""
+
+import abc
+import dataclasses
+import secrets
+from collections.abc import Callable
+from typing import Any, Self
+
+from ponder.errors import PonderError, require_count
+
+Factory = Callable[[], Any]
+
+
+@dataclasses.dataclass
+class BatchStats:
+    """What a batch of episodes cost. With workers, each figure is their sum.
+
+    Attributes:
+        seconds: All the time spent playing.
+        env_seconds: The part of it in real env steps. Imagined ones count as search.
+        network_seconds: The part of it in predictions.
+        total_depth: The sum of the depths of all `n_passes` tree passes.
+    """
+
+    seconds: float = 0.0
+    env_seconds: float = 0.0
+    network_seconds: float = 0.0
+    network_calls: int = 0
+    network_rows: int = 0
+    n_passes: int = 0
+    total_depth: int = 0
+
+
+class BatchStepper(abc.ABC):
+    """Plays one episode in each of `n_envs` envs at a time.
+
+    Attributes:
+        batch_number: How many batches have been played. With `seed` and an env's index
+            it fixes that episode's randomness, so setting it replays or resumes.
+        stats: The cost of the latest batch.
+    """
+
+    def __init__(self, n_envs: int, seed: int | None) -> None:
+        require_count("n_envs", n_envs)
+        if seed is not None:
+            require_count("seed", seed, minimum=0)
+        self.n_envs = n_envs
+        self.seed = secrets.randbits(63) if seed is None else seed
+        self.batch_number = 0
+        self.stats = BatchStats()
+        self._closed = False
+
+    def run_episode_batch(
+        self, agent_params: Any, model_params: Any = None, **solve_kwargs: Any
+    ) -> list[Any]:
+        """Return each agent's `solve(env, **solve_kwargs)`, in the order of the envs.
+
+        Params of None leave a network as it is.
+        """
+        if self._closed:
+            raise PonderError(f"This {type(self).__name__} is closed.")
+        results = self._run(agent_params, model_params, solve_kwargs)
+        self.batch_number += 1
+        return results
+
+    def close(self) -> None:
+        """Release the envs and any workers. Safe to repeat."""
+        if not self._closed:
+            self._closed = True
+            self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @abc.abstractmethod
+    def _run(
+        self, agent_params: Any, model_params: Any, solve_kwargs: dict[str, Any]
+    ) -> list[Any]: ...
+
+    @abc.abstractmethod
+    def _release(self) -> None: ...

@@ -1,0 +1,117 @@
+"""Running many episode coroutines in rounds, so that their requests share a batch."""
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from ponder.agents.planning import MoveRequest, PlanningGroup
+from ponder.batch_steppers.base import BatchStats
+from ponder.batch_steppers.server import RequestServer
+from ponder.data import RequestType
+from ponder.data.requests import Coroutine, as_request
+from ponder.errors import EpisodeError, blamed_seat
+
+
+@dataclasses.dataclass(eq=False)
+class _Episode:
+    coroutine: Coroutine[Any]
+    env_index: int
+    result: Any = None
+
+
+@dataclasses.dataclass(eq=False)
+class _Plan:
+    """One move's search, for the episodes of a group that wait on it, by seat."""
+
+    coroutine: Coroutine[Any]
+    group: PlanningGroup
+    episodes: dict[int, _Episode]
+
+
+_Task = _Episode | _Plan
+
+
+def episode_error(error: Exception, env_indices: Sequence[int]) -> EpisodeError:
+    """Wrap an error in one that says in which env, or among which, it arose."""
+    only = env_indices[0] if len(env_indices) == 1 else None
+    place = f"envs {list(env_indices)}" if only is None else f"env {only}"
+    return EpisodeError(f"In {place}: {type(error).__name__}: {error}", only)
+
+
+class Scheduler:
+    """Drives episodes to their ends, making one prediction a round for each type."""
+
+    def __init__(self, server: RequestServer, stats: BatchStats) -> None:
+        self._server, self._stats = server, stats
+        self._asking: dict[RequestType, list[tuple[_Task, Any]]] = {}
+        self._waiting: dict[PlanningGroup, list[tuple[_Episode, MoveRequest]]] = {}
+        self._planning: dict[PlanningGroup, _Plan] = {}
+
+    def run(self, coroutines: dict[int, Coroutine[Any]]) -> list[Any]:
+        """Return the results of the coroutines, which are given by env index."""
+        episodes = [
+            _Episode(coroutine, index) for index, coroutine in coroutines.items()
+        ]
+        try:
+            for episode in episodes:
+                self._resume(episode, None)
+            while self._asking or self._waiting:
+                if self._waiting:
+                    self._start_plans()
+                self._serve_round()
+        finally:
+            # Closing a search is what restores its envs, so none may be skipped.
+            with contextlib.ExitStack() as closing:
+                tasks: list[_Task] = [*episodes, *self._planning.values()]
+                for task in tasks:
+                    closing.callback(task.coroutine.close)
+        return [episode.result for episode in episodes]
+
+    def _start_plans(self) -> None:
+        for group in [group for group in self._waiting if group not in self._planning]:
+            episodes, requests = zip(*self._waiting.pop(group), strict=True)
+            seats = [request.seat for request in requests]
+            plan = _Plan(
+                group.plan(requests), group, dict(zip(seats, episodes, strict=True))
+            )
+            self._planning[group] = plan
+            self._resume(plan, None)
+
+    def _serve_round(self) -> None:
+        asking, self._asking = self._asking, {}
+        for kind, questions in asking.items():
+            tasks, contents = zip(*questions, strict=True)
+            answers = self._server.answer(kind, contents, self._stats)
+            for task, answer in zip(tasks, answers, strict=True):
+                self._resume(task, answer)
+
+    def _resume(self, task: _Task, answer: Any) -> None:
+        try:
+            yielded = task.coroutine.send(answer)
+            if type(yielded) is MoveRequest and isinstance(task, _Episode):
+                self._waiting.setdefault(yielded.group, []).append((task, yielded))
+            else:
+                request = as_request(yielded)
+                self._asking.setdefault(request.type, []).append(
+                    (task, request.content)
+                )
+            return
+        except StopIteration as stop:
+            result = stop.value
+        except Exception as error:
+            raise episode_error(error, _suspects(task, error)) from error
+        if isinstance(task, _Episode):
+            task.result = result
+            return
+        del self._planning[task.group]
+        for episode, move in zip(task.episodes.values(), result, strict=True):
+            self._resume(episode, move)
+
+
+def _suspects(task: _Task, error: Exception) -> list[int]:
+    if isinstance(task, _Episode):
+        return [task.env_index]
+    if (seat := blamed_seat(error)) is not None and seat in task.episodes:
+        return [task.episodes[seat].env_index]
+    return sorted(episode.env_index for episode in task.episodes.values())

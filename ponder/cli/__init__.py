@@ -1,0 +1,50 @@
+"""The `ponder` command."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from ponder.cli.arguments import build_parser
+from ponder.errors import EpisodeError, PonderError, PonderWarning
+
+__all__ = ["main"]
+
+USAGE_ERROR = 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    arguments = build_parser().parse_args(argv)
+    try:
+        with warnings.catch_warnings():
+            _show_own_warnings_plainly()
+            from ponder.cli import commands  # Late, so that --help answers at once.
+
+            return (
+                getattr(commands, arguments.command.replace("-", "_"))(arguments) or 0
+            )
+    except KeyboardInterrupt as stop:
+        print(*getattr(stop, "__notes__", ["Stopped."]), file=sys.stderr)
+        return 128 + getattr(stop, "signal_number", 2)
+    except (PonderError, EpisodeError, OSError) as error:
+        if isinstance(error, EpisodeError) and not isinstance(
+            error.__cause__, PonderError
+        ):
+            raise  # A fault in an agent or an env: its author needs the traceback.
+        # Gin appends a trail of the configurables that an error passed through.
+        message = str(error).partition("\n  In call to configurable")[0]
+        print(f"ponder: error: {message}", file=sys.stderr)
+        return USAGE_ERROR
+
+
+def _show_own_warnings_plainly() -> None:
+    show_others = warnings.showwarning
+
+    def show(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
+        if issubclass(category, PonderWarning):
+            print(f"ponder: warning: {message}", file=sys.stderr)
+        else:
+            show_others(message, category, *place, **more)
+
+    warnings.showwarning = show  # type: ignore[assignment]

@@ -1,0 +1,18 @@
+"""What the parts of Ponder hand each other: requests, episodes and signatures."""
+
+from ponder.data import nested
+from ponder.data.episodes import Episode, Transition
+from ponder.data.requests import NetworkRequest, Request, RequestType
+from ponder.data.signatures import NetworkSignature, TensorSignature, space_signature
+
+__all__ = [
+    "Episode",
+    "NetworkRequest",
+    "NetworkSignature",
+    "Request",
+    "RequestType",
+    "TensorSignature",
+    "Transition",
+    "nested",
+    "space_signature",
+]

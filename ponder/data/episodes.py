@@ -1,0 +1,49 @@
+"""The record of an episode."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ponder.data.nested import Nest
+from ponder.errors import PonderError
+
+
+class Transition(NamedTuple):
+    """One step, or many stacked along axis 0.
+
+    `done` marks an episode's last step, however it ended. `Episode.truncated` tells
+    a time limit from a terminal state.
+    """
+
+    observation: Nest
+    action: Any
+    reward: Any
+    done: Any
+    next_observation: Nest
+    agent_info: dict[str, Any]
+
+
+class Episode(NamedTuple):
+    """A played episode.
+
+    Attributes:
+        transition_batch: The steps, stacked along axis 0.
+        return_: The undiscounted sum of the rewards.
+        solved: The last step's `info["solved"]` or `info["is_success"]`, else None.
+        truncated: Whether it was cut short, so that its last state has a future.
+    """
+
+    transition_batch: Transition
+    return_: float
+    solved: bool | None = None
+    truncated: bool = False
+
+
+def as_reward(reward: Any) -> float:
+    """Read a reward given as a Python number, a NumPy scalar or a one-entry array."""
+    if type(reward) is float:
+        return reward
+    try:
+        return float(np.asarray(reward).item())
+    except (TypeError, ValueError):
+        raise PonderError(f"The env's reward is not one number: {reward!r}.") from None

@@ -1,0 +1,69 @@
+"""Checking what a network answered before a decision rests on it."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ponder._jit import kernel
+from ponder.data.nested import Nest
+from ponder.data.signatures import TensorSignature
+from ponder.errors import PonderError, blame
+
+Floats = NDArray[np.float64]
+
+
+def read_output(
+    output: Nest,
+    signature: TensorSignature,
+    seats: NDArray[np.int64],
+    source: str = "The network",
+) -> Floats:
+    """Return one head as float64 [len(seats), size], or say what is wrong with it.
+
+    `seats` says which env asked for each row. Logits may be -inf; nothing else may
+    be infinite or NaN.
+    """
+    expected = (len(seats), *signature.shape)
+    if getattr(output, "shape", None) != expected:
+        raise PonderError(
+            f"{source}'s output has the wrong shape: expected an array of shape "
+            f"{expected}, got {_shapes(output)}."
+        )
+    head = np.array(output, np.float64, order="C")
+    row = _first_bad_row(head, signature.logits)
+    if row >= 0:
+        fault = "NaN" if np.isnan(head[row]).any() else "an infinite value"
+        raise blame(PonderError(f"{source} returned {fault}: {head[row]}."), seats[row])
+    return head
+
+
+def read_outputs(
+    output: Nest, signatures: tuple[TensorSignature, ...], seats: NDArray[np.int64]
+) -> list[Floats]:
+    """Apply `read_output` to each head of a network with several."""
+    if not isinstance(output, tuple | list) or len(output) != len(signatures):
+        expected = tuple((len(seats), *head.shape) for head in signatures)
+        raise PonderError(
+            "The network's output has the wrong shape: expected arrays of shapes "
+            f"{expected}, got {_shapes(output)}."
+        )
+    return [
+        read_output(head, signature, seats)
+        for head, signature in zip(output, signatures, strict=True)
+    ]
+
+
+def _shapes(output: Nest) -> str:
+    if isinstance(output, tuple | list):
+        return f"{len(output)} parts: {', '.join(map(_shapes, output[:4]))}"
+    return str(getattr(output, "shape", type(output).__name__))
+
+
+@kernel
+def _first_bad_row(head: Floats, allow_minus_inf: bool) -> int:
+    for row in range(head.shape[0]):
+        for entry in head[row]:
+            if not (math.isfinite(entry) or (allow_minus_inf and entry < 0)):
+                return row
+    return -1

@@ -1,0 +1,84 @@
+"""The shapes and types of a network's inputs and outputs."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from ponder.data import nested
+from ponder.data.nested import Nest
+
+
+@dataclasses.dataclass(frozen=True)
+class TensorSignature:
+    """One array, less its batch axis.
+
+    The keyword-only fields say how a network should read it, and play no part in `==`.
+
+    Attributes:
+        categories: The integers that it may hold, if they are labels to one-hot encode.
+        scale: The factor that brings it to unit range, such as 1/255 for pixels.
+        logits: Whether it is an unnormalised log-probability of each action.
+    """
+
+    shape: tuple[int, ...]
+    dtype: Any = np.float32
+    _: dataclasses.KW_ONLY
+    categories: range | None = dataclasses.field(default=None, compare=False)
+    scale: float = dataclasses.field(default=1.0, compare=False)
+    logits: bool = dataclasses.field(default=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(int(size) for size in self.shape))
+        object.__setattr__(self, "dtype", np.dtype(self.dtype))
+
+    @property
+    def is_numeric(self) -> bool:
+        """False for text and the like, which networks and replay leave out."""
+        return bool(self.dtype != object)
+
+
+class NetworkSignature(NamedTuple):
+    """A network's input and output, each a nest of `TensorSignature`."""
+
+    input: Nest
+    output: Nest
+
+
+VALUE = TensorSignature((1,))
+
+
+@functools.cache
+def logits_signature(n_actions: int) -> TensorSignature:
+    """Describe a policy head."""
+    return TensorSignature((n_actions,), logits=True)
+
+
+def space_signature(space: spaces.Space[Any]) -> Nest:
+    """Describe the members of a Gymnasium space as a nest of `TensorSignature`."""
+    match space:
+        case spaces.Dict():
+            return {key: space_signature(part) for key, part in space.items()}
+        case spaces.Tuple():
+            return tuple(space_signature(part) for part in space)
+        case spaces.Discrete():
+            labels = range(int(space.start), int(space.start + space.n))
+            return TensorSignature((), space.dtype, categories=labels)
+        case spaces.MultiDiscrete():
+            labels = range(space.start.min(), (space.start + space.nvec).max())
+            return TensorSignature(space.shape, space.dtype, categories=labels)
+        case spaces.Box() if space.dtype == np.uint8:
+            scale = 1 / max(int(space.high.max()), 1)
+            return TensorSignature(space.shape, space.dtype, scale=scale)
+        case spaces.Box() | spaces.MultiBinary():
+            return TensorSignature(space.shape, space.dtype)
+    return TensorSignature((), object)
+
+
+def zeros(signature: Nest, batch_size: int) -> Nest:
+    """Make a batch of zeros for a nest of `TensorSignature`."""
+    return nested.map_leaves(
+        lambda tensor: np.zeros((batch_size, *tensor.shape), tensor.dtype), signature
+    )

@@ -1,0 +1,141 @@
+"""`make` and `cloneable`: any Gymnasium env, with `clone_state` and `restore_state`."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import gin
+import gymnasium
+import numpy as np
+from numpy.typing import NDArray
+
+from ponder.data.actions import DiscreteActions
+from ponder.data.observations import ObservationStacker
+from ponder.envs import randomness
+from ponder.envs.model_env import ModelEnv
+from ponder.envs.snapshots.base import Fields, Snapshot
+from ponder.envs.snapshots.registry import has_own_methods
+from ponder.envs.stack import Stack, find_hook, layers_of
+from ponder.errors import CloneError
+
+
+class EnvState(NamedTuple):
+    """All of a `Cloneable`'s state. `kind` names the env and its wrappers."""
+
+    kind: str
+    layers: list[Any]
+    generators: dict[str, Any]
+
+
+class Cloneable(gymnasium.Wrapper[Any, Any, Any, Any], ModelEnv):
+    """Adds `clone_state`, `restore_state` and `action_masks` to an env.
+
+    Attributes:
+        latest: The last observation and `info["action_mask"]`, or Nones before any.
+    """
+
+    def __init__(self, env: Any, constants: Sequence[str] = ()) -> None:
+        super().__init__(env)
+        self.latest: tuple[Any, Any] = (None, None)
+        self._copy = ObservationStacker(env.observation_space).copy
+        layers = layers_of(self)
+        chosen: dict[int, Snapshot] = {
+            id(self): Fields(self, "bypassed", extras=("latest",), bypassed=True)
+        }
+        for layer in layers[1:]:
+            if isinstance(layer, Cloneable):
+                chosen |= {id(part.env): part for part in layer.stack.snapshots}
+        self.stack: Stack = Stack(self, constants, chosen)
+        self.own_masks = find_hook(
+            [layer for layer in layers if not isinstance(layer, Cloneable)],
+            "action_masks",
+        )
+        self._kind = _describe(layers[1:])
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._remember(observation, info)
+        return observation, info
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        self._remember(result[0], result[4])
+        return result
+
+    def action_masks(self) -> NDArray[np.bool_]:
+        """Return one flag for each action number, true if it is legal now."""
+        actions = DiscreteActions(self.action_space)
+        given = self.own_masks() if self.own_masks else self.latest[1]
+        return np.ones(actions.n, bool) if given is None else actions.mask(given)
+
+    def clone_state(self) -> EnvState:
+        generators = {
+            name: randomness.get_state(generator)
+            for name, generator in self._generators().items()
+        }
+        return EnvState(self._kind, self.stack.save(), generators)
+
+    def restore_state(self, state: EnvState) -> Any:
+        if not isinstance(state, EnvState) or state.kind != self._kind:
+            origin = getattr(state, "kind", f"a {type(state).__name__}")
+            raise CloneError(
+                f"This state is from another env: it is {origin}, not {self._kind}."
+            )
+        self.stack.load(state.layers)
+        for name, generator in self._generators().items():
+            if name in state.generators:
+                randomness.set_state(generator, state.generators[name])
+        return copy.deepcopy(self.latest[0])
+
+    def _remember(self, observation: Any, info: dict[str, Any]) -> None:
+        if type(observation) is not int:
+            observation = self._copy(observation)
+        self.latest = observation, copy.copy(info.get("action_mask"))
+
+    def _generators(self) -> dict[str, Any]:
+        depths = {id(layer): depth for depth, layer in enumerate(self.stack.layers)}
+        return {
+            f"{depths[id(owner)]}.{name}": generator
+            for owner, name, generator in randomness.find_generators(self.stack.layers)
+        }
+
+
+def cloneable(env: Any, constants: Sequence[str] = ()) -> Any:
+    """Return `env` with `clone_state` and `restore_state`, or raise `CloneError`."""
+    if isinstance(env, Cloneable):
+        return env
+    return Cloneable(env, constants)
+
+
+def plannable(env: Any) -> Any:
+    """Return what a planner should clone for `env`: itself, or a `Cloneable` over it."""
+    layers = layers_of(env)
+    if isinstance(env, Cloneable) or has_own_methods(env):
+        return env
+    if any(map(has_own_methods, layers)):
+        return cloneable(env)
+    raise CloneError(
+        f"{type(layers[-1]).__name__} cannot be cloned, so nothing can plan on it. Give "
+        "it clone_state and restore_state methods, or pass it through "
+        "ponder.envs.cloneable (ponder.envs.make does so for an id)."
+    )
+
+
+def _describe(layers: Sequence[Any]) -> str:
+    simulator = layers[-1]
+    spec = getattr(simulator, "spec", None)
+    settings = {
+        name: value
+        for name, value in sorted((spec.kwargs if spec else {}).items())
+        if name != "render_mode" and " at 0x" not in repr(value)
+    }
+    text = f"{spec.id if spec else type(simulator).__name__}{settings or ''}"
+    for wrapper in reversed(layers[:-1]):
+        text = f"{type(wrapper).__name__}({text})"
+    return text
+
+
+@gin.configurable(module="ponder.envs")
+def make(id: str, **kwargs: Any) -> Any:
+    """`gymnasium.make`, plus cloning."""
+    return cloneable(gymnasium.make(id, **kwargs))

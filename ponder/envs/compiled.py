@@ -1,0 +1,215 @@
+"""Envs whose dynamics are written once, and compiled for both `step` and planners."""
+
+import abc
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.core.errors import NumbaError
+from numpy.typing import NDArray
+
+from ponder._jit import kernel, user_function
+from ponder.data.actions import DiscreteActions
+from ponder.envs.model_env import ModelEnv
+from ponder.errors import CloneError, PonderError, require_count
+from ponder.streams import Stream
+
+
+class Dynamics(NamedTuple):
+    """The compiled forms of a `CompiledEnv`'s three static methods."""
+
+    transition: Callable[..., tuple[float, bool]]
+    observe: Callable[..., None]
+    mask_actions: Callable[..., None]
+
+
+class CompiledEnv(ModelEnv):
+    """An env whose state is one flat array and whose rules Numba can compile.
+
+    A subclass sets its spaces and writes `initial_state` and the static method
+    `transition`; `observe`, `mask_actions` and `step_info` are optional. Planners then
+    step it in compiled code, unless it is wrapped or overrides `step`.
+
+    Args:
+        params: Constants for the static methods: a number, an array or a (named) tuple.
+        max_episode_steps: The step at which an episode is truncated.
+        render_mode: As in Gymnasium.
+    """
+
+    def __init__(
+        self,
+        params: Any = (),
+        max_episode_steps: int | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        if max_episode_steps is not None:
+            require_count("max_episode_steps", max_episode_steps)
+        if render_mode not in (None, *self.metadata.get("render_modes", ())):
+            raise PonderError(
+                f"{type(self).__name__} has no render mode {render_mode!r}; "
+                f"it has {self.metadata.get('render_modes', [])}."
+            )
+        self.params = params
+        self.max_episode_steps = max_episode_steps
+        self.render_mode = render_mode
+        self.elapsed_steps = 0
+        self._state: NDArray[Any] | None = None
+
+    @abc.abstractmethod
+    def initial_state(self) -> NDArray[Any]:
+        """Draw a first state, [state_size], from `self.np_random`. Plain Python."""
+
+    @staticmethod
+    @abc.abstractmethod
+    def transition(
+        state: NDArray[Any], action: int, params: Any, stream: Stream
+    ) -> tuple[float, bool]:
+        """Advance `state` in place and return `(reward, terminated)`.
+
+        `action` is the action's number, from 0. Draw any randomness from `stream` with
+        the functions of `ponder.streams`.
+        """
+
+    @staticmethod
+    def observe(state: NDArray[Any], params: Any, observation: NDArray[Any]) -> None:
+        """Fill `observation`, which comes zeroed and flat. By default, copy the state."""
+        for index in range(len(state)):
+            observation[index] = state[index]
+
+    @staticmethod
+    def mask_actions(state: NDArray[Any], params: Any, mask: NDArray[np.bool_]) -> None:
+        """Clear the flags of illegal actions in `mask` [n_actions], which comes set."""
+
+    def step_info(self, terminated: bool, truncated: bool) -> dict[str, Any]:
+        """Return the `info` of the real step that led to `self.state`."""
+        return {}
+
+    @property
+    def state(self) -> NDArray[Any]:
+        """The current state, [state_size]."""
+        if self._state is None:
+            raise PonderError(f"Call reset() on {type(self).__name__} first.")
+        return self._state
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        dtype = None if self._state is None else self._state.dtype
+        self._state = np.array(state, dtype)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        state = np.array(self.initial_state())
+        if state.ndim != 1 or state.dtype.kind not in "biuf":
+            raise PonderError(
+                f"{type(self).__name__}.initial_state must return a flat array of "
+                f"numbers, not one of shape {state.shape} and type {state.dtype}."
+            )
+        self._state, self.elapsed_steps = state, 0
+        return self._observation(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        index = self._actions.encode(action)
+        state, stream = self.state.copy(), np.zeros(1, np.uint64)
+        reward, terminated = self._call(0, state, index, self.params, stream)
+        if stream[0]:
+            # Only dynamics that draw touch np_random, which is how planners tell.
+            state = self.state.copy()
+            stream[0] = self.np_random.integers(2**63)
+            reward, terminated = self._call(0, state, index, self.params, stream)
+        self._state = state
+        self.elapsed_steps += 1
+        limit = self.max_episode_steps
+        truncated = limit is not None and self.elapsed_steps >= limit
+        info = self.step_info(terminated, truncated)
+        return self._observation(), reward, terminated, truncated, info
+
+    def action_masks(self) -> NDArray[np.bool_]:
+        """Return one flag for each action, true if it is legal now."""
+        mask = np.ones(self._actions.n, bool)
+        self._call(2, self.state, self.params, mask)
+        return mask
+
+    def state_key(self) -> bytes:
+        """Identify the state, leaving out the RNG and the step counter."""
+        return self.state.tobytes()
+
+    def clone_state(self) -> Any:
+        state = None if self._state is None else self._state.copy()
+        rng_state = self.np_random.bit_generator.state
+        return type(self).__name__, state, self.elapsed_steps, rng_state
+
+    def restore_state(self, state: Any) -> Any:
+        match state:
+            case (str(kind), row, elapsed, rng_state) if kind == type(self).__name__:
+                self._state = None if row is None else row.copy()
+                self.elapsed_steps = elapsed
+                self.np_random.bit_generator.state = rng_state
+                return None if row is None else self._observation()
+        raise CloneError(
+            f"This state is from another env: {type(self).__name__} did not save it."
+        )
+
+    @functools.cached_property
+    def _actions(self) -> DiscreteActions:
+        return DiscreteActions(self.action_space)
+
+    def _observation(self) -> Any:
+        space = self.observation_space
+        if space.shape is None:
+            raise PonderError(f"A CompiledEnv observes one array, not {space}.")
+        observation = np.zeros(space.shape, space.dtype)
+        self._call(1, self.state, self.params, observation.reshape(-1))
+        return observation if space.shape else observation[()]
+
+    def _call(self, which: int, *args: Any) -> Any:
+        try:
+            return _entry_points(type(self))[which](*args)
+        except NumbaError as error:
+            name = f"{type(self).__name__}.{Dynamics._fields[which]}"
+            raise PonderError(f"Numba cannot compile {name}: {error}") from error
+
+
+@functools.cache
+def dynamics_of(env_class: type[CompiledEnv]) -> Dynamics:
+    """Compile the static methods of a `CompiledEnv` subclass."""
+    return Dynamics(
+        *(user_function(getattr(env_class, name)) for name in Dynamics._fields)
+    )
+
+
+@functools.cache
+def _entry_points(env_class: type[CompiledEnv]) -> Dynamics:
+    """Wrap the dynamics in kernels, which Python can call and the disk can cache."""
+    transition, observe, mask_actions = dynamics_of(env_class)
+
+    def step(state: Any, action: int, params: Any, stream: Stream) -> Any:
+        reward, terminated = transition(state, action, params, stream)
+        return float(reward), bool(terminated)
+
+    def fill_observation(state: Any, params: Any, observation: Any) -> None:
+        observe(state, params, observation)
+
+    def fill_mask(state: Any, params: Any, mask: Any) -> None:
+        mask_actions(state, params, mask)
+
+    return Dynamics(kernel(step), kernel(fill_observation), kernel(fill_mask))
+
+
+def runs_compiled(env: Any) -> bool:
+    """Tell whether an env's compiled dynamics are the whole truth about it."""
+    methods = (
+        "step",
+        "action_masks",
+        "state_key",
+        "clone_state",
+        "restore_state",
+        "resample_hidden",
+    )
+    return isinstance(env, CompiledEnv) and all(
+        name not in vars(env)
+        and getattr(type(env), name, None) is getattr(CompiledEnv, name, None)
+        for name in methods
+    )

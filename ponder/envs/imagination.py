@@ -1,0 +1,156 @@
+"""Stepping a Python env for a planner, and leaving no trace in it."""
+
+import copy
+import itertools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ponder.envs import randomness
+from ponder.envs.fingerprint import fingerprint
+from ponder.envs.randomness import Slot
+from ponder.envs.snapshots.base import OwnMethods, Snapshot
+from ponder.envs.stack import Stack, find_hook
+
+NO_LIMIT = sys.maxsize // 2
+
+
+class Imagination:
+    """An env between `enter` and `leave`.
+
+    In between, its generators are the planner's, its window is off, and its loggers
+    and recorders are cut out of the wrapper chain. Imagined states hold no RNG and no
+    counter of `Stack.clocks`: `load` takes a seed and a depth in their place.
+
+    Attributes:
+        head: The outermost layer that imagined steps go through.
+        draws: Lists in `used` whether the env has drawn since the last `load`.
+        steps_left: The real steps to the env's time limit, as of `enter`.
+    """
+
+    def __init__(self, stack: Stack) -> None:
+        self._stack = stack
+        kept = [snapshot for snapshot in stack.snapshots if not snapshot.bypassed]
+        self.head = kept[0].env
+        self._parts = [part for part in kept if not self._is_only_a_clock(part)]
+        self._keys = [_key_function(part) for part in self._parts]
+        chain = [stack.layers[0], *(part.env for part in kept)]
+        self._shortcuts = [
+            (outer, outer.env, inner)
+            for outer, inner in itertools.pairwise(chain)
+            if outer is not inner and outer.env is not inner
+        ]
+        self._clones_itself = isinstance(stack.snapshots[-1], OwnMethods)
+        self.resample_hidden = find_hook(stack.layers, "resample_hidden") or (
+            kept[-1].resample_hidden
+        )
+        self.draws = randomness.Draws()
+        self.steps_left = NO_LIMIT
+        self._stand_ins: dict[tuple[int, str], Any] = {}
+
+    def enter(self) -> Any:
+        """Put the real state aside, and return it as an imagined one."""
+        self._own = randomness.find_generators(self._stack.layers)
+        self._lent = self._lend(self._own)
+        # An env that clones itself may save or rewind its generators as it does, so it
+        # is given idle copies for that. Keys then hold no trace of the RNG, either.
+        self._idle = [
+            self._idle_copy(slot) for slot in self._own if self._clones_itself
+        ]
+        randomness.install(self._idle)
+        try:
+            self._real = self._stack.save()
+        finally:
+            randomness.install(self._own)
+        self._counts = [
+            (vars(owner), counter, getattr(owner, counter) or 0)
+            for owner, counter, _ in self._stack.clocks
+        ]
+        self.steps_left = NO_LIMIT
+        for (owner, _, name), (*_, count) in zip(
+            self._stack.clocks, self._counts, strict=True
+        ):
+            if (limit := getattr(owner, name)) is not None:
+                self.steps_left = min(self.steps_left, limit - count)
+
+        for outer, _, inner in self._shortcuts:
+            outer.env = inner
+        simulator = self._stack.layers[-1]
+        self._has_window = getattr(simulator, "render_mode", None) == "human"
+        if self._has_window:
+            simulator.render_mode = None
+        randomness.install(self._lent)
+        saved = dict(zip(map(id, self._stack.snapshots), self._real, strict=True))
+        return [saved[id(part)] for part in self._parts]
+
+    def leave(self) -> None:
+        """Bring back the real state."""
+        try:
+            randomness.install(self._idle)
+            self._stack.load(self._real)
+        finally:
+            randomness.install(self._own)
+            for outer, inner, _ in self._shortcuts:
+                outer.env = inner
+            if self._has_window:
+                self._stack.layers[-1].render_mode = "human"
+
+    def save(self) -> Any:
+        """Return the current imagined state."""
+        if not self._idle:
+            return [part.save() for part in self._parts]
+        randomness.install(self._idle)
+        state = [part.save() for part in self._parts]
+        randomness.install(self._lent)
+        return state
+
+    def load(self, state: Any, depth: int, seed: int) -> None:
+        """Go to a state `depth` steps after the real one, with draws from `seed`."""
+        if self._idle:
+            randomness.install(self._idle)
+        for part, part_state in zip(self._parts, state, strict=False):
+            part.load(part_state)
+        if self._idle:
+            randomness.install(self._lent)
+        for attributes, counter, count in self._counts:
+            attributes[counter] = count + depth
+        self.draws.restart(seed)
+        if self.resample_hidden:
+            self.resample_hidden(self.draws.of_kind(np.random.Generator))
+
+    def observe(self, state: Any) -> Any:
+        """Return the observation of a state of an env that clones itself."""
+        randomness.install(self._idle)
+        observation = self.head.restore_state(state[0])
+        randomness.install(self._lent)
+        return observation
+
+    def key(self, state: Any) -> int:
+        """Return 64 bits that identify `state`, which the env must be in."""
+        if len(state) == 1:
+            return fingerprint(self._keys[0](state[0]))
+        keys = [key(part) for key, part in zip(self._keys, state, strict=True)]
+        return fingerprint(tuple(keys))
+
+    def lend_again(self) -> None:
+        """Take over any generators that the env has made since `enter`."""
+        randomness.install(self._lend(randomness.find_generators(self._stack.layers)))
+
+    def _lend(self, slots: Sequence[Slot]) -> list[Slot]:
+        return [Slot(owner, name, self.draws.like(own)) for owner, name, own in slots]
+
+    def _idle_copy(self, slot: Slot) -> Slot:
+        place = (id(slot.owner), slot.name)
+        if place not in self._stand_ins:
+            self._stand_ins[place] = copy.deepcopy(slot.generator)
+        return slot._replace(generator=self._stand_ins[place])
+
+    def _is_only_a_clock(self, snapshot: Snapshot) -> bool:
+        return snapshot.route == "time limit" and snapshot.clock in self._stack.clocks
+
+
+def _key_function(snapshot: Snapshot) -> Callable[[Any], Any]:
+    state_key = find_hook([snapshot.env], "state_key")
+    return snapshot.key if state_key is None else lambda state: state_key()

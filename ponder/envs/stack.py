@@ -1,0 +1,85 @@
+"""An env seen as a stack of layers: its wrappers, outermost first, then the simulator."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+
+from ponder.envs.snapshots.base import Clock, OwnMethods, Snapshot
+from ponder.envs.snapshots.registry import snapshot_for
+
+# Gymnasium's wrappers that may step the env inside them more or less than once.
+_UNEVEN = {"AtariPreprocessing", "Autoreset", "MaxAndSkipObservation", "RepeatAction"}
+
+
+def layers_of(env: Any) -> list[Any]:
+    """List an env's wrappers, outermost first, and then the env itself."""
+    layers = [env]
+    while _is_wrapper(layers[-1]):
+        layers.append(layers[-1].env)
+    return layers
+
+
+def find_hook(layers: Sequence[Any], name: str) -> Callable[..., Any] | None:
+    """Return the method of that name on the outermost layer that has one itself."""
+    for layer in layers:
+        if inspect.getattr_static(layer, name, None) is not None:
+            return getattr(layer, name)
+    return None
+
+
+class Stack:
+    """The snapshots that together hold an env's whole state, random generators apart.
+
+    Args:
+        constants: Attributes that the general route should leave alone.
+        chosen: Snapshots that are already made, by the `id` of their layer.
+
+    Attributes:
+        snapshots: One for each layer, down to the first that clones itself.
+        clocks: The step counters that advance once with each step of the whole env.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        constants: Sequence[str] = (),
+        chosen: Mapping[int, Snapshot] | None = None,
+    ) -> None:
+        self.layers = layers_of(env)
+        self.snapshots: list[Snapshot] = []
+        self.clocks: list[Clock] = []
+        one_to_one = True
+        for layer in self.layers:
+            snapshot = (chosen or {}).get(id(layer))
+            snapshot = snapshot or snapshot_for(layer, self.layers, constants)
+            self.snapshots.append(snapshot)
+            if snapshot.clock and one_to_one:
+                self.clocks.append(snapshot.clock)
+            one_to_one &= snapshot.bypassed or _steps_once(layer)
+            if isinstance(snapshot, OwnMethods):
+                break
+
+    def save(self) -> list[Any]:
+        """Save every layer."""
+        return [snapshot.save() for snapshot in self.snapshots]
+
+    def load(self, states: Sequence[Any]) -> None:
+        """Restore every layer."""
+        for snapshot, state in zip(self.snapshots, states, strict=True):
+            snapshot.load(state)
+
+
+def _is_wrapper(layer: Any) -> bool:
+    return isinstance(layer, gymnasium.Wrapper) or any(
+        (cls.__module__, cls.__name__) == ("gym.core", "Wrapper")
+        for cls in type(layer).__mro__
+    )
+
+
+def _steps_once(layer: Any) -> bool:
+    stepper = next(cls for cls in type(layer).__mro__ if "step" in vars(cls))
+    package = stepper.__module__.partition(".")[0]
+    known = package in ("gymnasium", "gym", "minigrid", "ponder")
+    return known and stepper.__name__ not in _UNEVEN

@@ -1,0 +1,92 @@
+"""The errors that Ponder raises on purpose."""
+
+import difflib
+import importlib
+import math
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import psutil
+
+__all__ = ["CloneError", "EpisodeError", "PonderError", "PonderWarning"]
+
+
+class PonderError(ValueError):
+    """Bad input. The message names the cause, so no traceback is needed."""
+
+
+class CloneError(PonderError):
+    """An env cannot be saved and restored exactly."""
+
+
+class EpisodeError(RuntimeError):
+    """An agent or env raised inside a batch stepper. `__cause__` is what it raised."""
+
+    def __init__(self, message: str, env_index: int | None = None) -> None:
+        super().__init__(message)
+        self.env_index = env_index
+
+
+class PonderWarning(UserWarning):
+    """The run can go on, but its results may not mean what they seem to."""
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise PonderError(f"{error}. {install_hint(extra)}") from None
+
+
+def install_hint(extra: str) -> str:
+    """Name the command that installs one of Ponder's extras."""
+    return f'Install it with: pip install ".[{extra}]" (in a clone of Ponder).'
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """Return " Did you mean ...?" with the nearest known name, or nothing."""
+    nearest = difflib.get_close_matches(name, sorted(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def require_count(name: str, value: Any, minimum: int = 1) -> None:
+    """Refuse anything but an integer of at least `minimum`."""
+    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not whole or value < minimum:
+        raise PonderError(
+            f"{name} must be an integer of at least {minimum}, not {value!r}."
+        )
+
+
+def require_range(name: str, value: Any, low: float, high: float = math.inf) -> None:
+    """Refuse anything but a finite number in [low, high]."""
+    if not (
+        isinstance(value, numbers.Real)
+        and math.isfinite(value)
+        and low <= float(value) <= high
+    ):
+        bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise PonderError(f"{name} must be a finite number {bounds}, not {value!r}.")
+
+
+def require_memory(what: str, n_bytes: int, remedy: str) -> None:
+    """Refuse an allocation up front: the system would grant it, and kill us later."""
+    total = psutil.virtual_memory().total
+    if n_bytes > total:
+        raise PonderError(
+            f"{what} would need {n_bytes / 1e9:,.1f} GB of memory, and this machine "
+            f"has {total / 1e9:,.1f} GB. {remedy}"
+        )
+
+
+def blame(error: BaseException, seat: int) -> BaseException:
+    """Record which env of a lockstep group caused `error`, and return the error."""
+    error.__dict__["_ponder_seat"] = int(seat)
+    return error
+
+
+def blamed_seat(error: BaseException) -> int | None:
+    """Return the seat that `blame` recorded, if any."""
+    return error.__dict__.get("_ponder_seat")

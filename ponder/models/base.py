@@ -1,0 +1,177 @@
+"""The interface between planners and whatever they look ahead in."""
+
+import abc
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ponder import streams
+from ponder.data import nested
+from ponder.data.actions import DiscreteActions
+from ponder.data.nested import Nest
+from ponder.data.requests import Coroutine
+from ponder.errors import PonderError, blame
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Seeds = NDArray[np.uint64]
+
+# How a step ended. Reaching a known time limit is not TRUNCATED: the same state may
+# be met with more time left, so planners count steps for themselves.
+OPEN, TERMINATED, TRUNCATED = 0, 1, 2
+
+
+class Positions(NamedTuple):
+    """A batch of imagined states, each with the step that led to it.
+
+    Attributes:
+        seats: [n] Which of the model's envs each belongs to.
+        depths: [n] Steps since that env's real state.
+        states: [n, ...] In the model's own form.
+        observations: A nest of [n, ...].
+        masks: [n, n_actions] True for legal actions.
+        keys: [n] Equal for equal states. Set if asked for, or if `by_chance`.
+        rewards: [n]
+        status: [n] OPEN, TERMINATED or TRUNCATED.
+        by_chance: [n] Whether the step drew random numbers.
+    """
+
+    seats: Ints
+    depths: Ints
+    states: NDArray[Any]
+    observations: Nest
+    masks: NDArray[np.bool_]
+    keys: Ints
+    rewards: Floats
+    status: NDArray[np.int8]
+    by_chance: NDArray[np.bool_]
+
+    def take(self, rows: Any) -> "Positions":
+        """Select rows by their indices."""
+        return Positions(*[nested.take(field, rows) for field in self])
+
+
+class Rollouts(NamedTuple):
+    """How a batch of rollouts went.
+
+    Attributes:
+        returns: [n] Discounted sums of rewards.
+        weights: [n] The discount due to the last state's value: 0 if it is terminal.
+        observations: A nest of [n, ...], those of the last states, if asked for.
+    """
+
+    returns: Floats
+    weights: Floats
+    observations: Nest
+
+
+Policy = Callable[[Positions, Seeds], Coroutine[Ints]]
+
+
+class Model(abc.ABC):
+    """Steps imagined states of several like envs, in batches.
+
+    Each env has a seat, its index in `envs`. A step is a pure function of its state,
+    action and seed, so no result depends on what it was batched with.
+    """
+
+    def __init__(self, envs: Sequence[Any], actions: DiscreteActions) -> None:
+        self.envs = list(envs)
+        self.actions = actions
+        # [n_seats] The depth at which each seat's episode runs out of time.
+        self.horizons = np.zeros(len(envs), np.int64)
+
+    @classmethod
+    def batch_key(cls, env: Any) -> Hashable:
+        """Return something that is equal for envs that can share one model."""
+        return type(env), repr(getattr(env, "observation_space", None))
+
+    @abc.abstractmethod
+    def imagine(
+        self, seats: Ints, observations: Sequence[Any], steps_left: Sequence[int]
+    ) -> AbstractContextManager[Positions]:
+        """Open the seats' real states to planning, and leave the envs as they were.
+
+        Args:
+            observations: Used only for an env that cannot report its own.
+            steps_left: A time limit for each seat, besides the env's own.
+        """
+
+    @abc.abstractmethod
+    def step(
+        self,
+        seats: Ints,
+        depths: Ints,
+        states: NDArray[Any],
+        actions: Ints,
+        seeds: Seeds,
+        keyed: bool = False,
+    ) -> Coroutine[Positions]:
+        """Take action number `actions[i]` in `states[i]`; `keyed` asks for keys."""
+
+    def lend(self, positions: Positions, row: int, seed: int) -> Any:
+        """Return an env that stands at one of the positions, for a heuristic to step."""
+        raise PonderError(f"{type(self).__name__} has no env to pass to a function.")
+
+    def steps_left(self, positions: Positions) -> Ints:
+        """Return how many more steps each position's episode may take, [n]."""
+        left = self.horizons[positions.seats] - positions.depths
+        return np.where(positions.status == OPEN, left, 0)
+
+    def roll_out(
+        self,
+        starts: Positions,
+        rows: Ints,
+        plans: Ints,
+        length: int,
+        discount: float,
+        seeds: Seeds,
+        policy: Policy | None = None,
+        observe: bool = False,
+    ) -> Coroutine[Rollouts]:
+        """Play up to `length` steps from each of `starts[rows]`.
+
+        Rollout i takes the actions `plans[i]`, of shape [n, n_planned], and then those
+        of `policy`, or random legal ones. `observe` asks for the last observations.
+        """
+        rngs, now = seeds.copy(), starts.take(rows)
+        result = Rollouts(np.zeros(len(rows)), np.ones(len(rows)), now.observations)
+        alive = np.arange(len(rows))
+        for step in range(length):
+            going = np.flatnonzero((self.steps_left(now) > 0) & now.masks.any(axis=1))
+            if not len(going):
+                break
+            alive, now = alive[going], now.take(going)
+            if step < plans.shape[1]:
+                actions = plans[alive, step]
+            elif policy:
+                actions = yield from policy(now, streams.draw_seeds(rngs, alive))
+            else:
+                actions = _random_actions(now.masks, streams.draw_uniforms(rngs, alive))
+            step_seeds = streams.draw_seeds(rngs, alive)
+            now = yield from self.step(
+                now.seats, now.depths, now.states, actions, step_seeds
+            )
+            result.returns[alive] += result.weights[alive] * now.rewards
+            result.weights[alive] *= np.where(now.status == TERMINATED, 0.0, discount)
+            for last, latest in zip(
+                nested.leaves(result.observations),
+                nested.leaves(now.observations),
+                strict=True,
+            ):
+                last[alive] = latest
+        return result
+
+
+def _random_actions(masks: NDArray[np.bool_], uniforms: Floats) -> Ints:
+    """Pick as `streams.legal_action` does, for a whole batch."""
+    ranks = (uniforms * masks.sum(axis=1)).astype(np.int64)
+    return (masks.cumsum(axis=1) > ranks[:, None]).argmax(axis=1)
+
+
+def env_fault(problem: str, seat: int) -> BaseException:
+    """Make the error for an env that misbehaved while a planner stepped it."""
+    return blame(PonderError(f"The env returned {problem} during planning."), seat)

@@ -1,0 +1,254 @@
+"""The model of any Python env: a state is a snapshot of it."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import gin
+import numpy as np
+from numpy.typing import NDArray
+
+from ponder.data import nested
+from ponder.data.actions import DiscreteActions
+from ponder.data.episodes import as_reward
+from ponder.data.observations import ObservationStacker, object_array, without_info
+from ponder.data.requests import Coroutine, returning
+from ponder.envs.cloning import Cloneable, plannable
+from ponder.envs.imagination import Imagination
+from ponder.envs.stack import Stack, find_hook, layers_of
+from ponder.errors import PonderError, blame
+from ponder.models.base import (
+    OPEN,
+    TERMINATED,
+    TRUNCATED,
+    Floats,
+    Ints,
+    Model,
+    Policy,
+    Positions,
+    Rollouts,
+    Seeds,
+    env_fault,
+)
+from ponder.streams import legal_action, new_seed
+
+
+class _Seat:
+    """One env, and where its root observation and its masks come from."""
+
+    def __init__(self, env: Any, actions: DiscreteActions) -> None:
+        self.env = plannable(env)
+        wrapped = isinstance(self.env, Cloneable)
+        self.mind = Imagination(self.env.stack if wrapped else Stack(env))
+        self._actions = actions
+        self._own_masks = (
+            self.env.own_masks if wrapped else find_hook(layers_of(env), "action_masks")
+        )
+        # Only a Cloneable that the real steps go through knows their observations.
+        self._witness = next(
+            (layer for layer in layers_of(env) if isinstance(layer, Cloneable)), None
+        )
+
+    def root(self, state: Any, given_observation: Any) -> tuple[Any, Any]:
+        """Return the real state's observation and mask."""
+        observation, mask = self._witness.latest if self._witness else (None, None)
+        if not isinstance(self.env, Cloneable):
+            observation = self.mind.observe(state)
+            if observation is None:
+                raise PonderError(
+                    f"{type(self.env).__name__}.restore_state returned None. It must "
+                    "return the state's observation, and the env must have been reset."
+                )
+        elif self._witness is not self.env or observation is None:
+            observation = without_info(given_observation, self.env.observation_space)
+        return observation, self.mask({"action_mask": mask})
+
+    def mask(self, info: dict[str, Any]) -> NDArray[np.bool_] | None:
+        """Return the legal actions after a step that gave `info`, or None for all."""
+        if self._own_masks:
+            return self._actions.mask(self._own_masks())
+        if self._witness and (given := info.get("action_mask")) is not None:
+            return self._actions.mask(given)
+        return None
+
+
+@gin.configurable
+class ClonedModel(Model):
+    """Plans in the env itself: restore a snapshot, step, and take another."""
+
+    def __init__(self, envs: Sequence[Any], actions: DiscreteActions) -> None:
+        super().__init__(envs, actions)
+        self._seats = []
+        for seat, env in enumerate(envs):
+            try:
+                self._seats.append(_Seat(env, actions))
+            except Exception as error:
+                blame(error, seat)
+                raise
+        self._stacker = ObservationStacker(getattr(envs[0], "observation_space", None))
+        self._all_legal = np.ones(actions.n, bool)
+
+    @contextlib.contextmanager
+    def imagine(
+        self, seats: Ints, observations: Sequence[Any], steps_left: Sequence[int]
+    ) -> Iterator[Positions]:
+        with contextlib.ExitStack() as exits:
+            rows = []
+            for index, given, left in zip(
+                seats.tolist(), observations, steps_left, strict=True
+            ):
+                seat = self._seats[index]
+                try:
+                    state = seat.mind.enter()
+                    exits.callback(seat.mind.leave)
+                    observation, mask = seat.root(state, given)
+                    key = seat.mind.key(state)
+                except Exception as error:
+                    blame(error, index)
+                    raise
+                self.horizons[index] = max(1, min(left, seat.mind.steps_left))
+                observation = self._stacker.copy(observation)
+                rows.append((state, observation, mask, key, 0.0, OPEN, False))
+            yield self._positions(seats, np.zeros_like(seats), rows)
+
+    def step(
+        self,
+        seats: Ints,
+        depths: Ints,
+        states: NDArray[Any],
+        actions: Ints,
+        seeds: Seeds,
+        keyed: bool = False,
+    ) -> Coroutine[Positions]:
+        rows = []
+        decode, keep = self.actions.decode, self._stacker.copy
+        jobs = seats.tolist(), depths.tolist(), states, actions.tolist(), seeds.tolist()
+        try:
+            for index, depth, state, action, seed in zip(*jobs, strict=True):
+                seat = self._seats[index]
+                mind = seat.mind
+                mind.load(state, depth, seed)
+                observation, reward, ended, cut, info = mind.head.step(decode(action))
+                drew = bool(mind.draws.used)
+                if ended:
+                    status, mask = TERMINATED, None
+                else:
+                    on_time = not cut or depth + 1 >= mind.steps_left
+                    status, mask = OPEN if on_time else TRUNCATED, seat.mask(info)
+                observation = keep(observation)
+                state = mind.save()
+                key = mind.key(state) if keyed or drew else 0
+                rows.append((state, observation, mask, key, reward, status, drew))
+        except Exception as error:
+            blame(error, index)
+            raise
+        return returning(self._positions(seats, depths + 1, rows))
+
+    def roll_out(
+        self,
+        starts: Positions,
+        rows: Ints,
+        plans: Ints,
+        length: int,
+        discount: float,
+        seeds: Seeds,
+        policy: Policy | None = None,
+        observe: bool = False,
+    ) -> Coroutine[Rollouts]:
+        if policy:
+            return super().roll_out(
+                starts, rows, plans, length, discount, seeds, policy, observe
+            )
+        lengths = np.minimum(self.steps_left(starts), length).tolist()
+        results = []
+        for row, plan, seed in zip(rows.tolist(), plans.tolist(), seeds, strict=True):
+            try:
+                total, weight, last = self._play(
+                    starts, row, plan, lengths[row], discount, np.array([seed])
+                )
+                results.append(
+                    (total, weight, self._stacker.copy(last) if observe else 0)
+                )
+            except Exception as error:
+                blame(error, starts.seats[row])
+                raise
+        returns, weights, observations = zip(*results, strict=True)
+        batch = self._stacker.stack(observations) if observe else None
+        result = Rollouts(np.array(returns), np.array(weights), batch)
+        _check(starts.seats[rows], result.returns, result.observations)
+        return returning(result)
+
+    def lend(self, positions: Positions, row: int, seed: int) -> Any:
+        seat = self._seats[positions.seats[row]]
+        seat.mind.load(positions.states[row], int(positions.depths[row]), seed)
+        if isinstance(seat.env, Cloneable):
+            observation = nested.take(positions.observations, row)
+            seat.env.latest = observation, positions.masks[row]
+        return seat.env
+
+    def _play(
+        self,
+        starts: Positions,
+        row: int,
+        plan: list[int],
+        length: int,
+        discount: float,
+        stream: Seeds,
+    ) -> tuple[float, float, Any]:
+        """Play one rollout straight through, with no snapshots on the way."""
+        seat = self._seats[starts.seats[row]]
+        mind = seat.mind
+        observation = nested.take(starts.observations, row)
+        mask: Any = starts.masks[row]
+        total, weight = 0.0, 1.0
+        for depth in range(length):
+            if depth < len(plan):
+                action = plan[depth]
+            elif (action := legal_action(stream, mask)) < 0:
+                break
+            seed = new_seed(stream)
+            if depth == 0:
+                mind.load(starts.states[row], int(starts.depths[row]), seed)
+            observation, reward, ended, cut, info = mind.head.step(
+                self.actions.decode(action)
+            )
+            total += weight * as_reward(reward)
+            weight *= 0.0 if ended else discount
+            if ended or cut:
+                break
+            if (mask := seat.mask(info)) is None:
+                mask = self._all_legal
+        return total, weight, observation
+
+    def _positions(self, seats: Ints, depths: Ints, rows: list[Any]) -> Positions:
+        states, observations, given, keys, rewards, status, drew = zip(
+            *rows, strict=True
+        )
+        masks = np.ones((len(rows), self.actions.n), bool)
+        for row, mask in enumerate(given):
+            if mask is not None:
+                masks[row] = mask
+        positions = Positions(
+            seats,
+            depths,
+            object_array(states),
+            self._stacker.stack(observations),
+            masks,
+            np.array(keys, np.int64),
+            np.array([as_reward(reward) for reward in rewards]),
+            np.array(status, np.int8),
+            np.array(drew),
+        )
+        _check(seats, positions.rewards, positions.observations)
+        return positions
+
+
+def _check(seats: Ints, rewards: Floats, observations: Any) -> None:
+    if not math.isfinite(rewards.sum()):
+        row = np.isfinite(rewards).argmin()
+        name = "NaN" if np.isnan(rewards[row]) else "infinity"
+        raise env_fault(f"a reward of {name}", seats[row])
+    for batch in nested.leaves(observations):
+        if batch.dtype.kind == "f" and (nans := np.isnan(batch)).any():
+            raise env_fault("NaN in an observation", seats[nans.nonzero()[0][0]])

@@ -1,0 +1,267 @@
+"""The model of a `CompiledEnv`: a state is a row of an array."""
+
+import contextlib
+import functools
+import math
+import pickle
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import gin
+import numpy as np
+from numpy.typing import NDArray
+
+from ponder._jit import inlined, kernel
+from ponder.data.actions import DiscreteActions
+from ponder.data.requests import Coroutine, returning
+from ponder.envs.compiled import CompiledEnv, dynamics_of, runs_compiled
+from ponder.envs.imagination import Imagination
+from ponder.envs.stack import Stack
+from ponder.errors import PonderError
+from ponder.models.base import (
+    OPEN,
+    TERMINATED,
+    Ints,
+    Model,
+    Policy,
+    Positions,
+    Rollouts,
+    Seeds,
+    env_fault,
+)
+from ponder.streams import legal_action, new_seed, scramble
+
+
+@gin.configurable
+class CompiledModel(Model):
+    """Steps the dynamics of a `CompiledEnv` without touching the env."""
+
+    def __init__(self, envs: Sequence[Any], actions: DiscreteActions) -> None:
+        super().__init__(envs, actions)
+        if not all(map(runs_compiled, envs)):
+            raise PonderError(
+                "CompiledModel needs a CompiledEnv that is not wrapped and does not "
+                f"override step, and {envs[0]} is not one."
+            )
+        self._kernels = _kernels_for(type(envs[0]))
+        space = envs[0].observation_space
+        self._observation_shape, self._observation_dtype = space.shape, space.dtype
+        self._lent: dict[int, tuple[Imagination, Any]] = {}
+
+    @classmethod
+    def batch_key(cls, env: Any) -> Hashable:
+        return super().batch_key(env), pickle.dumps(getattr(env, "params", None))
+
+    @contextlib.contextmanager
+    def imagine(
+        self, seats: Ints, observations: Sequence[Any], steps_left: Sequence[int]
+    ) -> Iterator[Positions]:
+        envs = [self.envs[seat] for seat in seats.tolist()]
+        self._params = envs[0].params
+        if any(env.params is not self._params for env in envs):
+            self._require_equal_params(envs)
+        self.horizons[seats] = [
+            left
+            if env.max_episode_steps is None
+            else max(1, min(left, env.max_episode_steps - env.elapsed_steps))
+            for env, left in zip(envs, steps_left, strict=True)
+        ]
+        states = np.array([env.state for env in envs])
+        roots = self._blank(seats, np.zeros_like(seats), states)
+        self._check(self._kernels.describe(self._params, *roots), roots)
+        try:
+            yield roots
+        finally:
+            while self._lent:
+                self._lent.popitem()[1][0].leave()
+
+    def step(
+        self,
+        seats: Ints,
+        depths: Ints,
+        states: NDArray[Any],
+        actions: Ints,
+        seeds: Seeds,
+        keyed: bool = False,
+    ) -> Coroutine[Positions]:
+        reached = self._blank(seats, depths + 1, states.copy())
+        fault = self._kernels.step(self._params, actions, seeds.copy(), *reached)
+        self._check(fault, reached)
+        return returning(reached)
+
+    def roll_out(
+        self,
+        starts: Positions,
+        rows: Ints,
+        plans: Ints,
+        length: int,
+        discount: float,
+        seeds: Seeds,
+        policy: Policy | None = None,
+        observe: bool = False,
+    ) -> Coroutine[Rollouts]:
+        if policy:
+            return super().roll_out(
+                starts, rows, plans, length, discount, seeds, policy, observe
+            )
+        n = len(rows)
+        result = Rollouts(
+            np.zeros(n), np.ones(n), self._blank_observations(n * observe)
+        )
+        row = self._kernels.roll_out(
+            self._params,
+            starts.states[rows],
+            np.minimum(self.steps_left(starts), length)[rows],
+            plans,
+            float(discount),
+            seeds.copy(),
+            np.empty(self.actions.n, bool),
+            np.empty(1, np.uint64),
+            *result,
+        )
+        if row >= 0:
+            raise env_fault("NaN or an infinite reward", starts.seats[rows[row]])
+        return returning(result)
+
+    def lend(self, positions: Positions, row: int, seed: int) -> Any:
+        seat = int(positions.seats[row])
+        env = self.envs[seat]
+        if seat not in self._lent:
+            imagination = Imagination(Stack(env))
+            self._lent[seat] = imagination, imagination.enter()
+        imagination, root = self._lent[seat]
+        imagination.load(root, int(positions.depths[row]), seed)
+        env.state = positions.states[row]
+        return env
+
+    def _require_equal_params(self, envs: Sequence[CompiledEnv]) -> None:
+        if len({pickle.dumps(env.params) for env in envs}) > 1:
+            raise PonderError(
+                "The params of a CompiledEnv are constants, but these changed after the "
+                "env was made. Keep what varies between episodes in the state."
+            )
+
+    def _blank(self, seats: Ints, depths: Ints, states: NDArray[Any]) -> Positions:
+        n = len(seats)
+        return Positions(
+            seats,
+            depths,
+            states,
+            self._blank_observations(n),
+            np.empty((n, self.actions.n), bool),
+            np.empty(n, np.int64),
+            np.zeros(n),
+            np.zeros(n, np.int8),
+            np.zeros(n, bool),
+        )
+
+    def _blank_observations(self, n: int) -> NDArray[Any]:
+        return np.zeros((n, *self._observation_shape), self._observation_dtype)
+
+    @staticmethod
+    def _check(row: int, positions: Positions) -> None:
+        if row >= 0:
+            raise env_fault("NaN or an infinite reward", positions.seats[row])
+
+
+class _Kernels(NamedTuple):
+    """Each returns the first row whose numbers are unusable, or -1."""
+
+    describe: Callable[..., int]
+    step: Callable[..., int]
+    roll_out: Callable[..., int]
+
+
+@inlined
+def _has_nan(values: NDArray[Any]) -> bool:
+    found = False
+    for index in range(len(values)):
+        found |= values[index] != values[index]
+    return found
+
+
+@inlined
+def _hash_row(state: NDArray[Any]) -> np.int64:
+    key = np.uint64(0)
+    for index in range(len(state)):
+        if isinstance(state[index], (np.float32, np.float64)):
+            bits = np.float64(state[index]).view(np.uint64)
+        else:
+            bits = np.uint64(state[index])
+        key = scramble(key ^ bits) + np.uint64(1)
+    return np.int64(key)
+
+
+@functools.cache
+def _kernels_for(env_class: type[CompiledEnv]) -> _Kernels:
+    transition, observe, mask_actions = dynamics_of(env_class)
+
+    @inlined
+    def fill_mask(state: NDArray[Any], params: Any, mask: NDArray[np.bool_]) -> None:
+        for action in range(len(mask)):
+            mask[action] = True
+        mask_actions(state, params, mask)
+
+    @kernel
+    def describe(params: Any, *fields: Any) -> int:
+        _, _, states, observations, masks, keys, rewards, _, _ = fields
+        flat = observations.reshape(len(states), observations.size // len(states))
+        for row in range(len(states)):
+            observation = flat[row]
+            observe(states[row], params, observation)
+            fill_mask(states[row], params, masks[row])
+            keys[row] = _hash_row(states[row])
+            if _has_nan(observation) or not math.isfinite(rewards[row]):
+                return row
+        return -1
+
+    @kernel
+    def step(params: Any, actions: Ints, seeds: Seeds, *fields: Any) -> int:
+        _, _, states, _, _, _, rewards, status, by_chance = fields
+        for row in range(len(states)):
+            seed = seeds[row]
+            stream = seeds[row : row + 1]
+            rewards[row], ended = transition(states[row], actions[row], params, stream)
+            status[row] = TERMINATED if ended else OPEN
+            by_chance[row] = stream[0] != seed
+        return describe(params, *fields)
+
+    @kernel
+    def roll_out(
+        params: Any,
+        states: NDArray[Any],
+        lengths: Ints,
+        plans: Ints,
+        discount: float,
+        seeds: Seeds,
+        mask: NDArray[np.bool_],
+        step_stream: Seeds,
+        *result: Any,
+    ) -> int:
+        returns, weights, observations = result
+        for row in range(len(states)):
+            state, stream = states[row], seeds[row : row + 1]
+            total, weight = 0.0, 1.0
+            for depth in range(lengths[row]):
+                if depth < plans.shape[1]:
+                    action = plans[row, depth]
+                else:
+                    fill_mask(state, params, mask)
+                    action = legal_action(stream, mask)
+                    if action < 0:
+                        break
+                step_stream[0] = new_seed(stream)
+                reward, ended = transition(state, action, params, step_stream)
+                total += weight * reward
+                weight *= discount
+                if ended:
+                    weight = 0.0
+                    break
+            returns[row], weights[row] = total, weight
+            if len(observations):
+                observe(state, params, observations[row : row + 1].reshape(-1))
+            if _has_nan(state) or not math.isfinite(total):
+                return row
+        return -1
+
+    return _Kernels(describe, step, roll_out)

@@ -1,0 +1,54 @@
+"""A model that reports every step, for callbacks."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ponder.data import nested
+from ponder.data.requests import Coroutine
+from ponder.models.base import Ints, Model, Positions, Seeds
+
+
+class ObservedModel(Model):
+    """Calls `listeners[seat](action, observation, reward, done)` after each step.
+
+    Rollouts go step by step here, so that none of their steps is missed.
+    """
+
+    def __init__(self, model: Model, listeners: Sequence[Callable[..., None]]) -> None:
+        super().__init__(model.envs, model.actions)
+        self.horizons = model.horizons
+        self._model = model
+        self._listeners = listeners
+
+    def imagine(
+        self, seats: Ints, observations: Sequence[Any], steps_left: Sequence[int]
+    ) -> AbstractContextManager[Positions]:
+        return self._model.imagine(seats, observations, steps_left)
+
+    def step(
+        self,
+        seats: Ints,
+        depths: Ints,
+        states: NDArray[Any],
+        actions: Ints,
+        seeds: Seeds,
+        keyed: bool = False,
+    ) -> Coroutine[Positions]:
+        reached = yield from self._model.step(
+            seats, depths, states, actions, seeds, keyed
+        )
+        done = self.steps_left(reached) == 0
+        for row, seat in enumerate(seats):
+            self._listeners[seat](
+                self.actions.decode(int(actions[row])),
+                nested.take(reached.observations, row),
+                float(reached.rewards[row]),
+                bool(done[row]),
+            )
+        return reached
+
+    def lend(self, positions: Positions, row: int, seed: int) -> Any:
+        return self._model.lend(positions, row, seed)

@@ -1,0 +1,53 @@
+"""Importing Keras quietly, and building models from a seed."""
+
+import contextlib
+import functools
+import os
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import gin
+
+
+@functools.cache
+def import_keras() -> Any:
+    """Import Keras, which takes seconds and half a gigabyte."""
+    # TensorFlow's start-up notices stop only if both are set.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    import keras
+
+    return keras
+
+
+@contextlib.contextmanager
+def seeded_layers(seed: int) -> Iterator[None]:
+    """Make the layers built inside follow from `seed`, whoever wrote them.
+
+    Keras seeds them from Python's global generator, so that is borrowed and put back.
+    """
+    before = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(before)
+
+
+@functools.cache
+def register_with_gin() -> None:
+    """Let configs name Keras's optimisers, schedules and losses, as in `@Adam()`."""
+    keras = import_keras()
+    for path, module, base in (
+        ("keras.optimizers", keras.optimizers, keras.Optimizer),
+        ("keras.losses", keras.losses, keras.Loss),
+        (
+            "keras.optimizers.schedules",
+            keras.optimizers.schedules,
+            keras.optimizers.schedules.LearningRateSchedule,
+        ),
+    ):
+        for name, value in vars(module).items():
+            if isinstance(value, type) and issubclass(value, base):
+                gin.external_configurable(value, name, path)

@@ -1,0 +1,75 @@
+"""Explicit vectors of float32 for Numba.
+
+Left to itself the compiler keeps running sums in memory. These keep them in
+registers, and are split or emulated to suit the processor.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+
+class _Lanes(types.Type):
+    def __init__(self, width: int) -> None:
+        super().__init__(f"Lanes({width})")
+        self.width = width
+
+
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: _Lanes) -> None:
+        super().__init__(manager, lanes, ir.VectorType(ir.FloatType(), lanes.width))
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, lanes: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    vector = context.get_value_type(lanes)
+    return builder.bitcast(builder.gep(array.data, [args[1]]), vector.as_pointer())
+
+
+@intrinsic(prefer_literal=True)
+def load(typing_context: Any, array: Any, start: Any, width: Any) -> Any:
+    """Return `array[start : start + width]`, for a constant `width`."""
+    if not isinstance(width, types.IntegerLiteral):
+        return None
+    lanes = _Lanes(width.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args, lanes), align=4)
+
+    return lanes(array, types.intp, width), generate
+
+
+@intrinsic
+def store(typing_context: Any, array: Any, start: Any, lanes: Any) -> Any:
+    """Write `lanes` into `array` from `start` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(
+            args[2], _address(context, builder, signature, args, lanes), align=4
+        )
+
+    return types.void(array, types.intp, lanes), generate
+
+
+@intrinsic
+def multiply_add(typing_context: Any, factor: Any, lanes: Any, total: Any) -> Any:
+    """Return `factor * lanes + total`, for a scalar `factor`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector, index = args[1].type, ir.IntType(32)
+        first = builder.insert_element(vector(None), args[0], index(0))
+        spread = builder.shuffle_vector(
+            first, first, ir.VectorType(index, lanes.width)(None)
+        )
+        function = cgutils.get_or_insert_function(
+            builder.module,
+            ir.FunctionType(vector, [vector] * 3),
+            f"llvm.fmuladd.v{lanes.width}f32",
+        )
+        return builder.call(function, [spread, args[1], args[2]])
+
+    return lanes(types.float32, lanes, lanes), generate

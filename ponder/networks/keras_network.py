@@ -1,0 +1,265 @@
+"""A network that trains in Keras, and predicts without it where it can."""
+
+import copy
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import gin
+import numpy as np
+
+from ponder.data import NetworkSignature, TensorSignature, nested
+from ponder.data.nested import Nest
+from ponder.errors import PonderError, require_range, suggestion
+from ponder.networks._keras import import_keras, seeded_layers
+from ponder.networks.architectures import mlp
+from ponder.networks.base import (
+    PathLike,
+    TrainableNetwork,
+    load_arrays,
+    require_shapes,
+    save_arrays,
+)
+from ponder.networks.dense import DenseLayout, DenseModel
+from ponder.networks.dense_export import dense_layout
+from ponder.networks.encoding import Encoder, encoded_signature
+
+# Keras may compile once for each batch size, so batches are padded to one of these.
+BATCH_SIZES = (1, 4, 16, 32, 64, 128, 256, 512)
+
+
+class Weights(list[np.ndarray]):
+    """A model's weights. A dense model's bring its layout, and so need no Keras."""
+
+    def __init__(
+        self, arrays: Iterable[Any], layout: DenseLayout | None = None
+    ) -> None:
+        super().__init__(arrays)
+        self.layout = layout
+
+
+@gin.configurable
+class KerasNetwork(TrainableNetwork):
+    """Wraps the Keras model that `model_fn` builds, on first need.
+
+    Inputs are encoded before the model sees them: labels become one-hot, and uint8 is
+    scaled to [0, 1]. `model_fn` is given the signature of the encoded inputs.
+
+    Args:
+        optimizer: A Keras name, or an optimiser whose settings are copied.
+        learning_rate: For an optimiser given by name.
+        loss: A Keras loss or its name, or one for each output. By default,
+            cross-entropy for logits and squared error for the rest.
+        loss_weights: One for each output.
+        seed: For the initial weights and for layers such as dropout.
+    """
+
+    network_signature: NetworkSignature
+
+    def __init__(
+        self,
+        network_signature: NetworkSignature,
+        model_fn: Callable[[NetworkSignature], Any] = mlp,
+        optimizer: Any = "adam",
+        learning_rate: float = 1e-3,
+        loss: Any = None,
+        loss_weights: Any = None,
+        seed: int | None = None,
+    ) -> None:
+        if network_signature is None:
+            raise PonderError(
+                "KerasNetwork needs a signature, and the agent gave none."
+            )
+        super().__init__(network_signature)
+        require_range("learning_rate", learning_rate, 0)
+        self._model_fn, self._seed = model_fn, seed
+        self._optimizer, self._learning_rate = optimizer, learning_rate
+        self._outputs: list[TensorSignature] = nested.leaves(network_signature.output)
+        self._losses = self._for_each_output("loss", loss)
+        self._loss_weights = self._for_each_output("loss_weights", loss_weights)
+        self._encode = Encoder(network_signature.input)
+        self._model: Any = None
+        self._layout: DenseLayout | None = None
+        self._dense: DenseModel | None = None
+        # Params that were set and that the Keras model has not yet been given.
+        self._pending: Weights | None = None
+
+    @property
+    def model(self) -> Any:
+        """The compiled Keras model, from a list of encoded inputs to a list of outputs."""
+        if self._model is None:
+            self._build()
+        if self._pending is not None:
+            pending, self._pending = self._pending, None
+            require_shapes(pending, self._model.weights, "The params")
+            self._model.set_weights(pending)
+        self._dense = None  # The caller may change the weights.
+        return self._model
+
+    @property
+    def params(self) -> Weights:
+        """A copy of the weights, as a list of arrays."""
+        if self._pending is not None:
+            return copy.deepcopy(self._pending)
+        dense, arrays = self._dense, self.model.get_weights()
+        self._dense = dense
+        return Weights(arrays, self._layout)
+
+    @params.setter
+    def params(self, params: Sequence[np.ndarray]) -> None:
+        arrays = [np.array(array) for array in params]
+        layout = getattr(params, "layout", None)
+        if layout is None or self._model is not None:
+            require_shapes(arrays, self.model.weights, "The params")
+            layout = self._layout
+        self._pending, self._layout, self._dense = Weights(arrays, layout), layout, None
+
+    def reseed(self, seed: int) -> None:
+        if self._seed is None:
+            self._seed = seed
+
+    def clone(self) -> "KerasNetwork":
+        twin = copy.copy(self)
+        twin._model = None
+        twin.params = self.params
+        return twin
+
+    def predict(self, inputs: Nest) -> Nest:
+        if self._dense is None:
+            if self._model is None and self._layout is None:
+                self._build()
+            if self._layout is not None:
+                self._dense = DenseModel(self._layout, self.params)
+        encoded = self._encode(inputs)
+        outputs = self._dense.predict(encoded) if self._dense else self._call(encoded)
+        return nested.rebuild(self.network_signature.output, outputs)
+
+    def train(self, batches: Iterable[tuple[Nest, Nest]]) -> dict[str, float]:
+        history = []
+        for inputs, targets in batches:
+            labels = nested.leaves_like(self.network_signature.output, targets)
+            labels = [np.asarray(label, np.float32) for label in labels]
+            losses = self.model.train_on_batch(
+                self._encode(inputs), labels, return_dict=True
+            )
+            if not math.isfinite(losses["loss"]):
+                raise PonderError(
+                    f"The network's training loss is {losses['loss']}. Look for NaN in "
+                    "the targets and observations, or lower the learning rate."
+                )
+            history.append(losses)
+        names = history[0] if history else ()
+        return {
+            name: float(np.mean([step[name] for step in history])) for name in names
+        }
+
+    def save(self, path: PathLike) -> None:
+        save_arrays(path, [variable.numpy() for variable in self._variables()])
+
+    def restore(self, path: PathLike) -> None:
+        arrays, variables = load_arrays(path), self._variables()
+        require_shapes(arrays, variables, f"The arrays in {path}")
+        for variable, array in zip(variables, arrays, strict=True):
+            variable.assign(array)
+
+    def _variables(self) -> list[Any]:
+        """The weights, the random states of layers such as dropout, and the optimiser's."""
+        model = self.model
+        if not model.optimizer.built:
+            model.optimizer.build(model.trainable_variables)
+        skipped = set(map(id, [*model.weights, *model.metrics_variables]))
+        seeds = [
+            variable for variable in model.variables if id(variable) not in skipped
+        ]
+        return [*model.weights, *seeds, *model.optimizer.variables]
+
+    def _call(self, encoded: list[np.ndarray]) -> list[np.ndarray]:
+        chunks = []
+        for start in range(0, max(len(encoded[0]), 1), BATCH_SIZES[-1]):
+            parts = [batch[start : start + BATCH_SIZES[-1]] for batch in encoded]
+            n = len(parts[0])
+            size = next(size for size in BATCH_SIZES if size >= n)
+            parts = [
+                np.pad(p, [(0, size - n)] + [(0, 0)] * (p.ndim - 1)) for p in parts
+            ]
+            outputs = nested.leaves(self.model.predict_on_batch(parts))
+            chunks.append([output[:n] for output in outputs])
+        return nested.concatenate(chunks)
+
+    def _build(self) -> None:
+        keras = import_keras()
+        signature = self.network_signature._replace(
+            input=encoded_signature(self.network_signature.input)
+        )
+        inputs = [
+            keras.Input(tensor.shape) for tensor in nested.leaves(signature.input)
+        ]
+        with seeded_layers(int(np.random.default_rng(self._seed).integers(2**31))):
+            inner = self._model_fn(signature)
+            outputs = keras.tree.flatten(inner(nested.rebuild(signature.input, inputs)))
+        shapes = [tuple(output.shape[1:]) for output in outputs]
+        if shapes != (expected := [tensor.shape for tensor in self._outputs]):
+            raise PonderError(
+                f"The model's output has the wrong shape: the agent needs {expected}, "
+                f"and model_fn gives {shapes}."
+            )
+        named = [
+            keras.layers.Identity(name=name)(output)
+            for name, output in zip(_head_names(self._outputs), outputs, strict=True)
+        ]
+        model = keras.Model(inputs, named)
+        model.compile(
+            _make_optimizer(self._optimizer, self._learning_rate),
+            list(map(_make_loss, self._losses, self._outputs)),
+            [1.0 if weight is None else weight for weight in self._loss_weights],
+        )
+        self._model = model
+        self._layout = dense_layout(inner, model.weights, inputs, outputs)
+
+    def _for_each_output(self, name: str, given: Any) -> list[Any]:
+        if isinstance(given, dict):
+            given = [given[key] for key in sorted(given)]
+        if not isinstance(given, tuple | list):
+            return [given] * len(self._outputs)
+        if len(given) != len(self._outputs):
+            raise PonderError(
+                f"{name} has {len(given)} entries for {len(self._outputs)} outputs."
+            )
+        return list(given)
+
+
+def _head_names(outputs: Sequence[TensorSignature]) -> list[str]:
+    """Name the heads, which names their losses in the metrics."""
+    names = ["policy" if tensor.logits else "value" for tensor in outputs]
+    unique = len(set(names)) == len(names)
+    return names if unique else [f"output_{index}" for index in range(len(names))]
+
+
+def _make_optimizer(optimizer: Any, learning_rate: float) -> Any:
+    optimizers = import_keras().optimizers
+    if isinstance(optimizer, optimizers.Optimizer):
+        return type(optimizer).from_config(optimizer.get_config())
+    if callable(optimizer):
+        return optimizer()
+    made = _by_name(optimizers, "optimiser", optimizer)
+    made.learning_rate = learning_rate
+    return made
+
+
+def _make_loss(loss: Any, output: TensorSignature) -> Any:
+    losses = import_keras().losses
+    if output.logits and loss in (None, "categorical_crossentropy"):
+        return losses.CategoricalCrossentropy(from_logits=True)
+    if isinstance(loss, type):
+        return loss()
+    return _by_name(losses, "loss", loss or "mse")
+
+
+def _by_name(module: Any, kind: str, name: Any) -> Any:
+    try:
+        return module.get(name)
+    except ValueError:
+        known = [entry.lower() for entry in dir(module)]
+        raise PonderError(
+            f"Keras has no {kind} named {name!r}.{suggestion(str(name).lower(), known)}"
+        ) from None

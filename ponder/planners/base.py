@@ -1,0 +1,63 @@
+"""What every planner is to the agent that uses it."""
+
+import abc
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space
+
+from ponder.data.requests import Coroutine
+from ponder.data.signatures import NetworkSignature
+from ponder.models.base import Ints, Model, Positions
+
+# Entered around each pass, for callbacks.
+PassContext = Callable[[], AbstractContextManager[Any]]
+
+
+class Decisions(NamedTuple):
+    """For each of n roots, an action number and a row of each `agent_info` entry."""
+
+    actions: Ints
+    info: dict[str, np.ndarray]
+
+
+class Search(abc.ABC):
+    """A planner's working memory for the envs of one model.
+
+    Attributes:
+        streams: [n_seats] Each seat's random stream.
+        n_passes: How many passes have been run, over all seats.
+        total_depth: The sum of those passes' depths.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.streams = np.zeros(len(model.envs), np.uint64)
+        self.n_passes = 0
+        self.total_depth = 0
+
+    def begin_episode(self, seat: int, seed: int) -> None:
+        """Forget a seat's past, and restart its random stream."""
+        self.streams[seat] = seed
+
+    @abc.abstractmethod
+    def plan(
+        self, roots: Positions, each_pass: PassContext | None = None
+    ) -> Coroutine[Decisions]:
+        """Choose an action at each root. Each seat may be there once."""
+
+
+class Planner(abc.ABC):
+    """A planning algorithm with its settings. Equal planners can run in lockstep."""
+
+    @abc.abstractmethod
+    def network_signature(
+        self, observation_space: Space[Any], action_space: Space[Any]
+    ) -> NetworkSignature | None:
+        """Describe the network that the planner asks, if it asks one."""
+
+    @abc.abstractmethod
+    def start(self, model: Model) -> Search:
+        """Allocate the working memory for planning in `model`."""

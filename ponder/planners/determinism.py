@@ -1,0 +1,49 @@
+"""Warning when a planner that assumes determinism meets a stochastic env."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from ponder import streams
+from ponder.data import nested
+from ponder.data.requests import Coroutine
+from ponder.errors import PonderWarning
+from ponder.models.base import Model, Positions
+
+MAX_RETRIES = 256
+
+
+class DeterminismCheck:
+    """Repeats steps that drew random numbers, to see whether the draws mattered.
+
+    Drawing alone proves nothing: Taxi samples from distributions with one outcome.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._retries_left = MAX_RETRIES
+
+    def inspect(self, step: tuple[Any, ...], reached: Positions) -> Coroutine[None]:
+        """Check the results of `model.step(*step)`."""
+        if self._retries_left <= 0 or not reached.by_chance.any():
+            return
+        rows = np.flatnonzero(reached.by_chance)
+        self._retries_left -= len(rows)
+        *arguments, seeds = (part[rows] for part in step)
+        other_seeds = streams.draw_seeds(seeds, np.arange(len(rows)))
+        again = yield from self._model.step(*arguments, other_seeds)
+        first = reached.take(rows)
+        seen = [
+            nested.leaves((p.observations, p.rewards, p.status)) for p in (first, again)
+        ]
+        if not all(map(np.array_equal, *seen)):
+            self._retries_left = 0
+            env = self._model.envs[0]
+            warnings.warn(
+                f"{type(getattr(env, 'unwrapped', env)).__name__} is stochastic, but "
+                "DeterministicMCTSAgent takes one sample of each action for the truth. "
+                "StochasticMCTSAgent estimates expected returns.",
+                PonderWarning,
+                stacklevel=1,
+            )

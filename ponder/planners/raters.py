@@ -1,0 +1,170 @@
+"""Rating the new leaves of a search tree."""
+
+import abc
+import dataclasses
+from typing import Any, NamedTuple
+
+import gin
+import numpy as np
+from gymnasium import Space
+
+from ponder import streams
+from ponder.data.actions import DiscreteActions
+from ponder.data.outputs import read_output, read_outputs
+from ponder.data.requests import Coroutine
+from ponder.data.signatures import (
+    VALUE,
+    NetworkSignature,
+    TensorSignature,
+    logits_signature,
+    space_signature,
+)
+from ponder.errors import require_count
+from ponder.models.base import TERMINATED, Floats, Model, Positions, Seeds
+
+
+class Ratings(NamedTuple):
+    """What a rater thinks of n leaves. It must give `values` or `qualities`.
+
+    Attributes:
+        values: [n] Each leaf's value. By default, its best legal quality.
+        qualities: [n, n_actions] The value of each action.
+        logits: [n, n_actions] The prior. By default, uniform.
+    """
+
+    values: Floats | None = None
+    qualities: Floats | None = None
+    logits: Floats | None = None
+
+
+class NewLeafRater(abc.ABC):
+    """Rates leaves in batches. Agents with equal raters can plan in lockstep."""
+
+    def network_output(self, n_actions: int) -> Any:
+        """Return the nest of `TensorSignature` that it asks for, or None."""
+        return None
+
+    @abc.abstractmethod
+    def rate(
+        self, leaves: Positions, model: Model, discount: float, seeds: Seeds
+    ) -> Coroutine[Ratings]:
+        """Rate leaves, none of them terminal. `seeds` [n] is for any random choices."""
+
+    def network_signature(
+        self, observation_space: Space[Any], action_space: Space[Any]
+    ) -> NetworkSignature | None:
+        """Describe the network that it asks, if it asks one."""
+        output = self.network_output(DiscreteActions(action_space).n)
+        if output is None:
+            return None
+        return NetworkSignature(space_signature(observation_space), output)
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class RolloutNewLeafRater(NewLeafRater):
+    """Rates a leaf by the mean return of `n_rollouts` random rollouts."""
+
+    rollout_time_limit: int = 100
+    n_rollouts: int = 1
+
+    def __post_init__(self) -> None:
+        require_count("rollout_time_limit", self.rollout_time_limit, minimum=0)
+        require_count("n_rollouts", self.n_rollouts)
+
+    def rate(
+        self, leaves: Positions, model: Model, discount: float, seeds: Seeds
+    ) -> Coroutine[Ratings]:
+        rows = np.arange(len(seeds)).repeat(self.n_rollouts)
+        rollouts = yield from model.roll_out(
+            leaves,
+            rows,
+            np.empty((len(rows), 0), np.int64),
+            self.rollout_time_limit,
+            discount,
+            streams.draw_seeds(seeds, rows),
+        )
+        return Ratings(rollouts.returns.reshape(len(seeds), -1).mean(axis=1))
+
+
+@dataclasses.dataclass(frozen=True)
+class LeafValueRater(NewLeafRater):
+    """Rates a leaf by the network's value of the leaf itself."""
+
+    def network_output(self, n_actions: int) -> Any:
+        return VALUE
+
+    def rate(
+        self, leaves: Positions, model: Model, discount: float, seeds: Seeds
+    ) -> Coroutine[Ratings]:
+        return Ratings((yield from _values(leaves)))
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class ValueNetworkNewLeafRater(NewLeafRater):
+    """Rates each action by its reward plus the discounted value of its child."""
+
+    def network_output(self, n_actions: int) -> Any:
+        return VALUE
+
+    def rate(
+        self, leaves: Positions, model: Model, discount: float, seeds: Seeds
+    ) -> Coroutine[Ratings]:
+        qualities = np.zeros(leaves.masks.shape)
+        out_of_time = model.steps_left(leaves) == 0
+        if out_of_time.any():
+            values = yield from _values(leaves.take(out_of_time))
+            qualities[out_of_time] = values[:, None]
+        rows, actions = np.nonzero(leaves.masks & ~out_of_time[:, None])
+        if len(rows):
+            children = yield from model.step(
+                leaves.seats[rows],
+                leaves.depths[rows],
+                leaves.states[rows],
+                np.ascontiguousarray(actions),
+                streams.draw_seeds(seeds, np.ascontiguousarray(rows)),
+            )
+            values = np.zeros(len(rows))
+            if (alive := children.status != TERMINATED).any():
+                values[alive] = yield from _values(children.take(alive))
+            qualities[rows, actions] = children.rewards + discount * values
+        return Ratings(qualities=qualities)
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class QualityNetworkNewLeafRater(NewLeafRater):
+    """Rates a leaf by one row of action values."""
+
+    def network_output(self, n_actions: int) -> Any:
+        return TensorSignature((n_actions,))
+
+    def rate(
+        self, leaves: Positions, model: Model, discount: float, seeds: Seeds
+    ) -> Coroutine[Ratings]:
+        output = yield leaves.observations
+        signature = self.network_output(model.actions.n)
+        return Ratings(qualities=read_output(output, signature, leaves.seats))
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class PolicyValueNewLeafRater(NewLeafRater):
+    """Rates a leaf by a value and prior logits, as AlphaZero does."""
+
+    def network_output(self, n_actions: int) -> Any:
+        return VALUE, logits_signature(n_actions)
+
+    def rate(
+        self, leaves: Positions, model: Model, discount: float, seeds: Seeds
+    ) -> Coroutine[Ratings]:
+        output = yield leaves.observations
+        signature = self.network_output(model.actions.n)
+        values, logits = read_outputs(output, signature, leaves.seats)
+        return Ratings(values.ravel(), logits=logits)
+
+
+def _values(positions: Positions) -> Coroutine[Floats]:
+    output = yield positions.observations
+    return read_output(output, VALUE, positions.seats)[:, 0]

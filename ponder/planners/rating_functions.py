@@ -1,0 +1,135 @@
+"""Rating leaves with a plain function `(observation, env, discount)`."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import gin
+import numpy as np
+
+from ponder.data import nested
+from ponder.data.actions import DiscreteActions
+from ponder.data.episodes import as_reward
+from ponder.data.observations import ObservationStacker
+from ponder.data.outputs import read_output
+from ponder.data.requests import Coroutine, gather, returning
+from ponder.data.signatures import VALUE, TensorSignature
+from ponder.envs.masks import legal_actions
+from ponder.errors import PonderError, blame
+from ponder.models.base import Floats, Model, Positions, Seeds
+from ponder.planners.raters import LeafValueRater, NewLeafRater, Ratings
+
+RatingFunction = Callable[[Any, Any, float], Coroutine[Any]]
+
+
+@gin.configurable
+def rate_new_leaves_with_rollouts(
+    observation: Any, env: Any, discount: float, rollout_time_limit: int = 100
+) -> Coroutine[Floats]:
+    """Rate each action by one random rollout that begins with it."""
+    actions = DiscreteActions(env.action_space)
+    rng = np.random.default_rng(_draw_seed(env))
+    qualities = np.zeros(actions.n)
+    leaf = env.clone_state()
+    for first in np.flatnonzero(legal_actions(env, actions)):
+        action = first
+        for step in range(rollout_time_limit):
+            _, reward, terminated, truncated, _ = env.step(actions.decode(int(action)))
+            qualities[first] += discount**step * as_reward(reward)
+            if terminated or truncated:
+                break
+            if not len(legal := np.flatnonzero(legal_actions(env, actions))):
+                break
+            action = legal[rng.integers(len(legal))]
+        env.restore_state(leaf)
+    return (yield from returning(qualities))
+
+
+@gin.configurable
+def rate_new_leaves_with_value_network(
+    observation: Any, env: Any, discount: float
+) -> Coroutine[Floats]:
+    """Rate each action by its reward plus the discounted value of its child."""
+    actions = DiscreteActions(env.action_space)
+    stacker = ObservationStacker(getattr(env, "observation_space", None))
+    qualities = np.zeros(actions.n)
+    children = {}
+    leaf = env.clone_state()
+    for action in np.flatnonzero(legal_actions(env, actions)).tolist():
+        child, reward, terminated, _, _ = env.step(actions.decode(action))
+        qualities[action] = as_reward(reward)
+        if not terminated:
+            children[action] = stacker.copy(child)
+        env.restore_state(leaf)
+    if children:
+        output = yield stacker.stack(list(children.values()))
+        values = read_output(output, VALUE, np.zeros(len(children), np.int64))
+        qualities[list(children)] += discount * values[:, 0]
+    return qualities
+
+
+def _draw_seed(env: Any) -> int:
+    """Seed a rollout from the planner's stream, which the env holds as `np_random`."""
+    if not isinstance(getattr(env, "np_random", None), np.random.Generator):
+        raise PonderError(
+            "rate_new_leaves_with_rollouts draws from env.np_random, which this env "
+            "lacks. Inherit from gymnasium.Env, or use RolloutNewLeafRater."
+        )
+    return int(env.np_random.integers(2**63))
+
+
+@dataclasses.dataclass(frozen=True)
+class FunctionRater(NewLeafRater):
+    """Calls a rating function with the env at each leaf, and merges its requests."""
+
+    function: RatingFunction
+
+    def network_output(self, n_actions: int) -> Any:
+        return None if self._is(rate_new_leaves_with_rollouts) else VALUE
+
+    def rate(
+        self, leaves: Positions, model: Model, discount: float, seeds: Seeds
+    ) -> Coroutine[Ratings]:
+        # A round brings at most one leaf from each tree, so no two share an env.
+        coroutines = [
+            self._rate_one(leaves.take([row]), model, discount, seed)
+            for row, seed in enumerate(seeds.tolist())
+        ]
+        return Ratings(qualities=np.concatenate((yield from gather(coroutines))))
+
+    def _rate_one(
+        self, leaf: Positions, model: Model, discount: float, seed: int
+    ) -> Coroutine[Floats]:
+        shape = leaf.masks.shape
+        try:
+            if model.steps_left(leaf)[0] == 0:
+                if self._is(rate_new_leaves_with_rollouts):
+                    return np.zeros(shape)
+                if self._is(rate_new_leaves_with_value_network):
+                    ratings = yield from LeafValueRater().rate(
+                        leaf, model, discount, np.empty(0, np.uint64)
+                    )
+                    return np.full(shape, ratings.values)
+            observation = nested.take(leaf.observations, 0)
+            coroutine = self.function(observation, model.lend(leaf, 0, seed), discount)
+            if not inspect.isgenerator(coroutine):
+                raise PonderError(
+                    "rate_new_leaves_fn must be a generator function. If it needs no "
+                    "network, put a bare `yield` after its `return`."
+                )
+            qualities = np.array((yield from coroutine), np.float64).reshape(1, -1)
+            if qualities.shape == shape:
+                qualities[~leaf.masks] = 0.0
+            signature = TensorSignature(shape[1:])
+            return read_output(qualities, signature, leaf.seats, "rate_new_leaves_fn")
+        except Exception as error:
+            blame(error, leaf.seats[0])
+            raise
+
+    def _is(self, built_in: RatingFunction) -> bool:
+        function = inspect.unwrap(self.function)
+        while isinstance(function, functools.partial):
+            function = inspect.unwrap(function.func)
+        return function is inspect.unwrap(built_in)

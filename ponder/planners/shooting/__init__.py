@@ -1,0 +1,1 @@
+"""Shooting: choosing an action by rolling out many futures."""

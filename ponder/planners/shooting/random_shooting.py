@@ -1,0 +1,264 @@
+"""Rolling out from the root, and playing the first action that fared best."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import gin
+import numpy as np
+from gymnasium import Space
+
+from ponder._jit import kernel, user_function
+from ponder.data import nested
+from ponder.data.actions import DiscreteActions
+from ponder.data.outputs import read_output, read_outputs
+from ponder.data.requests import Coroutine
+from ponder.data.signatures import (
+    VALUE,
+    NetworkSignature,
+    logits_signature,
+    space_signature,
+)
+from ponder.errors import PonderError, require_count, require_memory, require_range
+from ponder.models.base import Floats, Ints, Model, Positions, Seeds
+from ponder.planners.base import Decisions, PassContext, Planner, Search
+from ponder.planners.sampling import action_probabilities, sample_actions
+from ponder.planners.selection import puct
+from ponder.streams import draw_seeds, draw_uniforms
+
+# How many rollouts the bandit allots before it looks at their returns.
+BANDIT_ROUND = 16
+_BYTES_PER_ROLLOUT = 64
+
+
+@gin.register
+def mean(returns: Floats) -> float:
+    """Rate a first action by its average rollout."""
+    return float(np.mean(returns))
+
+
+@gin.register
+def maximum(returns: Floats) -> float:
+    """Rate a first action by its best rollout, which suits deterministic envs."""
+    return float(np.max(returns))
+
+
+@dataclasses.dataclass(frozen=True)
+class ShootingPlanner(Planner):
+    """Random shooting. `ShootingAgent` describes the settings."""
+
+    n_rollouts: int
+    rollout_time_limit: int
+    aggregate_fn: Callable[[Floats], float]
+    discount: float
+    rollout_policy: Callable[[Any], Any] | str | None
+    bootstrap: bool
+    allocation: str
+    exploration_weight: float
+
+    def __post_init__(self) -> None:
+        require_count("n_rollouts", self.n_rollouts)
+        require_count("rollout_time_limit", self.rollout_time_limit)
+        require_range("discount", self.discount, 0, 1)
+        require_range("exploration_weight", self.exploration_weight, 0)
+        if not callable(self.aggregate_fn):
+            raise PonderError(f"aggregate_fn is not a function: {self.aggregate_fn!r}.")
+        if self.allocation not in ("uniform", "puct"):
+            raise PonderError(
+                f"allocation must be 'uniform' or 'puct', not {self.allocation!r}."
+            )
+        if not (
+            callable(self.rollout_policy) or self.rollout_policy in (None, "network")
+        ):
+            raise PonderError(
+                "rollout_policy must be None, 'network' or a function, "
+                f"not {self.rollout_policy!r}."
+            )
+
+    def heads(self, n_actions: int) -> tuple[Any, ...]:
+        """List the network's outputs: the value, then the logits, where used."""
+        value = (VALUE,) * self.bootstrap
+        return value + (logits_signature(n_actions),) * (
+            self.rollout_policy == "network"
+        )
+
+    def network_signature(
+        self, observation_space: Space[Any], action_space: Space[Any]
+    ) -> NetworkSignature | None:
+        if not (heads := self.heads(DiscreteActions(action_space).n)):
+            return None
+        output = heads if len(heads) > 1 else heads[0]
+        return NetworkSignature(space_signature(observation_space), output)
+
+    def start(self, model: Model) -> Search:
+        return ShootingSearch(self, model)
+
+
+class ShootingSearch(Search):
+    """Rolls out from every root in one batch. With the bandit, a round is a pass."""
+
+    def __init__(self, planner: ShootingPlanner, model: Model) -> None:
+        super().__init__(model)
+        require_memory(
+            f"{planner.n_rollouts:,} rollouts in each of {len(model.envs)} envs",
+            planner.n_rollouts * len(model.envs) * _BYTES_PER_ROLLOUT,
+            "Lower n_rollouts or n_envs.",
+        )
+        self._planner = planner
+        self._heads = planner.heads(model.actions.n)
+
+    def plan(
+        self, roots: Positions, each_pass: PassContext | None = None
+    ) -> Coroutine[Decisions]:
+        planner, (n, n_actions) = self._planner, roots.masks.shape
+        bandit = planner.allocation == "puct"
+        priors = roots.masks / roots.masks.sum(axis=1, keepdims=True)
+        if bandit and planner.rollout_policy:
+            priors = yield from self._probabilities(roots)
+        # A random order of the actions settles every tie.
+        draws = draw_uniforms(self.streams, roots.seats.repeat(n_actions))
+        orders = np.where(roots.masks, draws.reshape(n, -1), np.inf).argsort(axis=1)
+        n_legal = roots.masks.sum(axis=1)
+
+        firsts = np.empty((n, planner.n_rollouts), np.int64)
+        returns = np.empty((n, planner.n_rollouts))
+        counts, qualities = np.zeros((n, n_actions)), np.zeros((n, n_actions))
+        size = BANDIT_ROUND if bandit else planner.n_rollouts
+        for start in range(0, planner.n_rollouts, size):
+            stop = min(start + size, planner.n_rollouts)
+            if bandit:
+                weight = float(planner.exploration_weight)
+                _allot(
+                    orders,
+                    n_legal,
+                    qualities,
+                    priors,
+                    counts,
+                    weight,
+                    firsts,
+                    start,
+                    stop,
+                )
+            else:
+                turns = np.arange(size) % n_legal[:, None]
+                firsts = np.take_along_axis(orders, turns, axis=1)
+            with each_pass() if each_pass else contextlib.nullcontext():
+                returns[:, start:stop] = yield from self._roll_out(
+                    roots, firsts[:, start:stop]
+                )
+            counts, qualities = self._aggregate(firsts[:, :stop], returns[:, :stop])
+
+        scores = np.where(counts > 0, qualities, -np.inf)
+        best = np.take_along_axis(scores, orders, axis=1).argmax(axis=1)
+        worst = np.where(counts > 0, qualities, np.inf).min(axis=1, keepdims=True)
+        info = {
+            "value": scores.max(axis=1),
+            "qualities": np.where(counts > 0, qualities, worst),
+            "action_histogram": counts / planner.n_rollouts,
+        }
+        return Decisions(orders[np.arange(n), best], info)
+
+    def _roll_out(self, roots: Positions, firsts: Ints) -> Coroutine[Floats]:
+        """Return the returns of rollouts that begin with `firsts` [n, n_each]."""
+        planner = self._planner
+        rows = np.arange(len(firsts)).repeat(firsts.shape[1])
+        seats = roots.seats[rows]
+        returns, weights, observations = yield from self.model.roll_out(
+            roots,
+            rows,
+            firsts.flatten()[:, None].copy(),
+            planner.rollout_time_limit,
+            planner.discount,
+            draw_seeds(self.streams, seats),
+            self._policy if planner.rollout_policy else None,
+            observe=planner.bootstrap,
+        )
+        if planner.bootstrap and (alive := weights > 0).any():
+            heads = yield from self._predict(
+                nested.take(observations, alive), seats[alive]
+            )
+            returns[alive] += weights[alive] * heads[0][:, 0]
+        return returns.reshape(firsts.shape)
+
+    def _aggregate(self, firsts: Ints, returns: Floats) -> tuple[Floats, Floats]:
+        counts = np.zeros((len(firsts), self.model.actions.n))
+        qualities = np.zeros_like(counts)
+        for row in range(len(firsts)):
+            for action in np.unique(firsts[row]):
+                own = returns[row, firsts[row] == action]
+                counts[row, action] = len(own)
+                qualities[row, action] = self._planner.aggregate_fn(own)
+        if not np.isfinite(qualities).all():
+            raise PonderError("aggregate_fn returned NaN or an infinite value.")
+        return counts, qualities
+
+    def _policy(self, positions: Positions, seeds: Seeds) -> Coroutine[Ints]:
+        probabilities = yield from self._probabilities(positions)
+        return sample_actions(
+            probabilities, draw_uniforms(seeds, np.arange(len(seeds)))
+        )
+
+    def _probabilities(self, positions: Positions) -> Coroutine[Floats]:
+        policy = self._planner.rollout_policy
+        if callable(policy):
+            logits = read_output(
+                np.asarray(policy(positions.observations)),
+                logits_signature(self.model.actions.n),
+                positions.seats,
+                "rollout_policy",
+            )
+        else:
+            *_, logits = yield from self._predict(
+                positions.observations, positions.seats
+            )
+        return action_probabilities(logits, positions.masks)
+
+    def _predict(self, observations: Any, seats: Ints) -> Coroutine[list[Floats]]:
+        output = yield observations
+        if len(self._heads) == 1:
+            return [read_output(output, self._heads[0], seats)]
+        return read_outputs(output, self._heads, seats)
+
+
+_puct = user_function(puct)
+
+
+@kernel
+def _allot(
+    orders: Ints,
+    n_legal: Ints,
+    qualities: Floats,
+    priors: Floats,
+    counts: Floats,
+    exploration_weight: float,
+    firsts: Ints,
+    start: int,
+    stop: int,
+) -> None:
+    """Fill `firsts[:, start:stop]` by PUCT, counting each choice as a visit at once."""
+    for row in range(len(orders)):
+        legal = orders[row, : n_legal[row]]
+        low, high = math.inf, -math.inf
+        for action in legal:
+            if counts[row, action]:
+                low = min(low, qualities[row, action])
+                high = max(high, qualities[row, action])
+        for action in legal:
+            known = counts[row, action] and high > low
+            scaled = (qualities[row, action] - low) / (high - low) if known else 1.0
+            qualities[row, action] = scaled
+        for rollout in range(start, stop):
+            best_score = -math.inf
+            for action in legal:
+                score = _puct(
+                    qualities[row, action],
+                    priors[row, action],
+                    int(counts[row, action]),
+                    rollout + 1,
+                    exploration_weight,
+                )
+                if score > best_score:
+                    best_score, firsts[row, rollout] = score, action
+            counts[row, firsts[row, rollout]] += 1

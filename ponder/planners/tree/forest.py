@@ -1,0 +1,273 @@
+"""The arrays that search trees live in, and the small operations on one tree.
+
+A node owns a range of edges, one for each legal action. An edge owns a linked list
+of outcomes, one for each state that the action was seen to lead to. In graph mode,
+several outcomes may share a child.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ponder._jit import accessor, inlined
+from ponder.models.base import OPEN, TERMINATED
+
+NONE = -1
+Record = Any
+Records = NDArray[Any]
+
+
+def _record(**fields: str) -> np.dtype[Any]:
+    return np.dtype(list(fields.items()), align=True)
+
+
+NODE = _record(
+    key="i8",
+    value="f8",
+    rating="f8",  # The value that it was given as a new leaf.
+    visits="i4",  # Its rating counts as the first.
+    first_edge="i4",
+    n_edges="i4",
+    mark="i4",  # Equal to the head's `mark` while it is on the current path.
+    status="i1",
+)
+EDGE = _record(
+    quality="f8",
+    prior="f4",
+    action="i4",
+    visits="i4",
+    first_outcome="i4",
+    n_outcomes="i4",
+    n_samples="i4",  # How often the model has been stepped here.
+    by_chance="?",
+    has_quality="?",
+)
+OUTCOME = _record(reward="f8", child="i4", count="i4", next="i4")
+STEP = _record(node="i4", edge="i4")
+HEAD = _record(
+    root="i8",
+    n_nodes="i8",
+    n_edges="i8",
+    n_outcomes="i8",
+    horizon="i8",
+    played="i8",  # The root edge that was chosen last.
+    low="f8",  # The range of the qualities seen.
+    high="f8",
+    total_depth="i8",
+    # The pass under way, which pauses whenever it needs the model.
+    passes_left="i8",
+    leaves_left="i8",
+    depth="i8",
+    mark="i8",
+    last_edge="i8",  # What the model was last stepped on, and what came of it.
+    last_child="i8",
+    last_was_new="?",
+    looped="?",
+    dead_end="?",
+)
+
+
+class Settings(NamedTuple):
+    """The numbers that the compiled phases read."""
+
+    discount: float
+    n_leaves_to_expand: int
+    graph_mode: bool
+    reuse_subtree: bool
+    # The most that one move can add.
+    nodes_per_move: int = 0
+    # Deterministic search.
+    avoid_loops: bool = False
+    dead_end_value: float = 0.0
+    # Stochastic search.
+    exploration_weight: float = 0.0
+    root_noise_weight: float = 0.0
+    root_noise_concentration: float = 1.0
+    temperature: float = 0.0
+
+
+class Forest(NamedTuple):
+    """Every array has one row for each tree."""
+
+    heads: Records  # [n_trees]
+    nodes: Records  # [n_trees, max_nodes]
+    edges: Records  # [n_trees, max_nodes * n_actions]
+    outcomes: Records  # [n_trees, max_outcomes]
+    paths: Records  # [n_trees, max_nodes + 1]
+    tables: NDArray[np.int32]  # [n_trees, a power of two] Node + 1, by key; 0 is free.
+    root_priors: NDArray[np.float32]  # [n_trees, n_actions] By edge, noise included.
+    streams: NDArray[np.uint64]  # [n_trees]
+
+
+class Tree(NamedTuple):
+    """One row of a `Forest`."""
+
+    head: Record
+    nodes: Records
+    edges: Records
+    outcomes: Records
+    path: Records
+    table: NDArray[np.int32]
+    root_priors: NDArray[np.float32]
+    stream: NDArray[np.uint64]
+
+
+def tree_layout(
+    max_nodes: int, n_actions: int, graph_mode: bool
+) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
+    """List the shape and dtype of one tree's part of each array, `streams` apart."""
+    n_edges = max_nodes * n_actions
+    return [
+        ((), HEAD),
+        ((max_nodes,), NODE),
+        ((n_edges,), EDGE),
+        ((n_edges if graph_mode else max_nodes,), OUTCOME),
+        ((max_nodes + 1,), STEP),
+        ((2 << max_nodes.bit_length() if graph_mode else 1,), np.dtype(np.int32)),
+        ((n_actions,), np.dtype(np.float32)),
+    ]
+
+
+def new_forest(
+    streams: NDArray[np.uint64], max_nodes: int, n_actions: int, graph_mode: bool
+) -> Forest:
+    """Allocate one empty tree for each stream."""
+    arrays = [
+        np.zeros((len(streams), *shape), dtype)
+        for shape, dtype in tree_layout(max_nodes, n_actions, graph_mode)
+    ]
+    return Forest._make([*arrays, streams])
+
+
+@accessor
+def tree_at(forest: Forest, index: int) -> Tree:
+    """View one tree."""
+    return Tree(
+        forest.heads[index],
+        forest.nodes[index],
+        forest.edges[index],
+        forest.outcomes[index],
+        forest.paths[index],
+        forest.tables[index],
+        forest.root_priors[index],
+        forest.streams[index : index + 1],
+    )
+
+
+@inlined
+def edge_range(node: Record) -> range:
+    """The indices of a node's edges."""
+    return range(node.first_edge, node.first_edge + node.n_edges)
+
+
+@inlined
+def add_node(tree: Tree, key: int, status: int, mask: NDArray[np.bool_]) -> int:
+    """Add an unrated node, with an edge for each legal action."""
+    head = tree.head
+    node = tree.nodes[head.n_nodes]
+    node.key, node.status = key, status
+    node.value = node.rating = 0.0
+    node.visits, node.mark = 1, 0
+    node.first_edge = head.n_edges
+    for action in range(0 if status == TERMINATED else len(mask)):
+        if mask[action]:
+            edge = tree.edges[head.n_edges]
+            edge.action, edge.quality, edge.prior = action, 0.0, 0.0
+            edge.visits = edge.n_outcomes = edge.n_samples = 0
+            edge.first_outcome = NONE
+            edge.by_chance = edge.has_quality = False
+            head.n_edges += 1
+    node.n_edges = head.n_edges - node.first_edge
+    head.n_nodes += 1
+    return head.n_nodes - 1
+
+
+@inlined
+def add_outcome(tree: Tree, edge: Record, child: int) -> int:
+    """Give an edge an outcome that has not yet been counted."""
+    outcome = tree.outcomes[tree.head.n_outcomes]
+    outcome.child, outcome.reward, outcome.count = child, 0.0, 0
+    outcome.next = edge.first_outcome
+    edge.first_outcome = tree.head.n_outcomes
+    edge.n_outcomes += 1
+    tree.head.n_outcomes += 1
+    return edge.first_outcome
+
+
+@inlined
+def find_outcome(tree: Tree, edge: Record, key: int, status: int) -> int:
+    """Return the edge's outcome that leads to this state, or NONE."""
+    index = edge.first_outcome
+    while index != NONE:
+        child = tree.nodes[tree.outcomes[index].child]
+        if child.key == key and child.status == status:
+            break
+        index = tree.outcomes[index].next
+    return index
+
+
+@inlined
+def table_slot(tree: Tree, key: int, status: int) -> int:
+    """Return where the table holds this state, or the free slot where it belongs."""
+    slot = key & (len(tree.table) - 1)
+    while tree.table[slot]:
+        node = tree.nodes[tree.table[slot] - 1]
+        if node.key == key and node.status == status:
+            break
+        slot = (slot + 1) & (len(tree.table) - 1)
+    return slot
+
+
+@inlined
+def find_or_add_node(tree: Tree, key: int, status: int, mask: NDArray[np.bool_]) -> int:
+    """Return a graph's node for this state."""
+    slot = table_slot(tree, key, status)
+    if not tree.table[slot]:
+        tree.table[slot] = add_node(tree, key, status, mask) + 1
+    return tree.table[slot] - 1
+
+
+@inlined
+def widen_range(tree: Tree, quality: float) -> None:
+    """Let the tree's range of qualities cover one more."""
+    tree.head.low = min(tree.head.low, quality)
+    tree.head.high = max(tree.head.high, quality)
+
+
+@inlined
+def begin_pass(tree: Tree, settings: Settings) -> None:
+    """Start a new path at the root."""
+    head = tree.head
+    head.mark = head.mark % 2_000_000_000 + 1
+    head.depth, head.leaves_left = 0, settings.n_leaves_to_expand
+    head.last_edge = NONE
+    head.looped = head.dead_end = False
+    tree.path[0].node = head.root
+    tree.nodes[head.root].mark = head.mark
+
+
+@accessor
+def path_end(tree: Tree) -> Record:
+    """The node that the current pass has reached."""
+    return tree.nodes[tree.path[tree.head.depth].node]
+
+
+@inlined
+def descend(tree: Tree, edge: int, child: int) -> None:
+    """Extend the path."""
+    head = tree.head
+    tree.path[head.depth].edge = edge
+    head.depth += 1
+    tree.path[head.depth].node = child
+    head.looped = tree.nodes[child].mark == head.mark
+    tree.nodes[child].mark = head.mark
+
+
+@inlined
+def can_descend(tree: Tree) -> bool:
+    """False at the episode's end, at its time limit and on closing a loop."""
+    head = tree.head
+    return (
+        path_end(tree).status == OPEN and head.depth < head.horizon and not head.looped
+    )

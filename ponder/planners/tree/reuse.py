@@ -1,0 +1,177 @@
+"""Moving a tree's root to the real state, keeping what is still of use."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ponder._jit import inlined, kernel
+from ponder.models.base import OPEN, Ints
+from ponder.planners.tree.forest import (
+    NONE,
+    Forest,
+    Settings,
+    Tree,
+    add_node,
+    edge_range,
+    find_or_add_node,
+    find_outcome,
+    table_slot,
+    tree_at,
+    widen_range,
+)
+
+
+@kernel
+def place_roots(
+    forest: Forest,
+    spare: Forest,
+    settings: Settings,
+    seats: Ints,
+    keys: Ints,
+    masks: NDArray[np.bool_],
+    horizons: Ints,
+    is_new: NDArray[np.bool_],
+    moves: Ints,
+) -> int:
+    """Root each seat's tree at its real state, with room for one move's search.
+
+    Sets `is_new` [n] where the root has yet to be rated. Lists the nodes that were
+    renumbered as rows (from, to) of `moves`, counting across the forest, and returns
+    how many there are.
+    """
+    n_moves = 0
+    for row in range(len(seats)):
+        tree = tree_at(forest, seats[row])
+        head = tree.head
+        root = NONE
+        if settings.reuse_subtree and head.n_nodes:
+            root = _find_root(tree, settings, keys[row])
+        if root != NONE and not _edges_match(tree, root, masks[row]):
+            root, head.n_nodes = NONE, 0
+        keeps_all = (
+            settings.graph_mode
+            and settings.reuse_subtree
+            and head.n_nodes
+            and head.n_nodes + settings.nodes_per_move <= len(tree.nodes)
+            and head.n_outcomes + settings.nodes_per_move <= len(tree.outcomes)
+        )
+        if not keeps_all and root == NONE:
+            _clear(tree)
+        elif not keeps_all:
+            _keep_nearest(tree, tree_at(spare, 0), settings, root, moves[n_moves:, 0])
+            for node in range(head.n_nodes):
+                moves[n_moves, 0] += seats[row] * len(tree.nodes)
+                moves[n_moves, 1] = seats[row] * len(tree.nodes) + node
+                n_moves += 1
+            root = 0
+        is_new[row] = root == NONE
+        if root == NONE and settings.graph_mode:
+            root = find_or_add_node(tree, keys[row], OPEN, masks[row])
+        elif root == NONE:
+            root = add_node(tree, keys[row], OPEN, masks[row])
+        head.root, head.horizon, head.played = root, horizons[seats[row]], NONE
+    return n_moves
+
+
+@inlined
+def _find_root(tree: Tree, settings: Settings, key: int) -> int:
+    if settings.graph_mode:
+        return tree.table[table_slot(tree, key, OPEN)] - 1
+    if tree.head.played == NONE:  # The last search was cut short.
+        return NONE
+    outcome = find_outcome(tree, tree.edges[tree.head.played], key, OPEN)
+    # The caller is free to have played another action than the one chosen.
+    for edge in edge_range(tree.nodes[tree.head.root]):
+        if outcome == NONE:
+            outcome = find_outcome(tree, tree.edges[edge], key, OPEN)
+    return NONE if outcome == NONE else tree.outcomes[outcome].child
+
+
+@inlined
+def _edges_match(tree: Tree, node: int, mask: NDArray[np.bool_]) -> bool:
+    """Guard against a `state_key` too coarse to tell the legal actions apart."""
+    unmatched = 0
+    for action in range(len(mask)):
+        unmatched += mask[action]
+    for edge in edge_range(tree.nodes[node]):
+        if not mask[tree.edges[edge].action]:
+            return False
+        unmatched -= 1
+    return unmatched == 0
+
+
+@inlined
+def _clear(tree: Tree) -> None:
+    head = tree.head
+    head.n_nodes = head.n_edges = head.n_outcomes = 0
+    head.low, head.high = math.inf, -math.inf
+    for slot in range(len(tree.table)):
+        tree.table[slot] = 0
+
+
+@inlined
+def _keep_nearest(
+    tree: Tree, spare: Tree, settings: Settings, root: int, origins: Ints
+) -> None:
+    """Keep the nodes nearest to `root`, breadth first, and note where each came from.
+
+    An edge whose outcomes do not fit keeps its statistics, and is stepped afresh.
+    """
+    limit = len(tree.nodes) - settings.nodes_per_move
+    if settings.graph_mode:
+        limit = (limit + 1) // 2  # Leaves room for many moves before the next time.
+    # Here a node's mark is its new index.
+    for index in range(tree.head.n_nodes):
+        tree.nodes[index].mark = NONE
+    origins[0], tree.nodes[root].mark = root, 0
+    n_nodes, n_edges, n_outcomes, index = 1, 0, 0, 0
+    while index < n_nodes:
+        spare.nodes[index] = tree.nodes[origins[index]]
+        spare.nodes[index].first_edge = n_edges
+        for old_edge in edge_range(tree.nodes[origins[index]]):
+            spare.edges[n_edges] = tree.edges[old_edge]
+            edge = spare.edges[n_edges]
+            n_edges += 1
+            if max(n_nodes, n_outcomes) + edge.n_outcomes > limit:
+                edge.first_outcome, edge.n_outcomes, edge.n_samples = NONE, 0, 0
+            old_outcome, edge.first_outcome = edge.first_outcome, NONE
+            while old_outcome != NONE:
+                spare.outcomes[n_outcomes] = tree.outcomes[old_outcome]
+                outcome = spare.outcomes[n_outcomes]
+                child = tree.nodes[outcome.child]
+                if child.mark == NONE:
+                    origins[n_nodes], child.mark = outcome.child, n_nodes
+                    n_nodes += 1
+                old_outcome = outcome.next
+                outcome.child, outcome.next = child.mark, edge.first_outcome
+                edge.first_outcome = n_outcomes
+                n_outcomes += 1
+        index += 1
+    _refill(tree, spare, settings, n_nodes, n_edges, n_outcomes)
+
+
+@inlined
+def _refill(
+    tree: Tree,
+    spare: Tree,
+    settings: Settings,
+    n_nodes: int,
+    n_edges: int,
+    n_outcomes: int,
+) -> None:
+    _clear(tree)
+    tree.head.n_nodes, tree.head.n_edges = n_nodes, n_edges
+    tree.head.n_outcomes = n_outcomes
+    for index in range(n_nodes):
+        tree.nodes[index] = spare.nodes[index]
+        node = tree.nodes[index]
+        node.mark = 0
+        if settings.graph_mode:
+            tree.table[table_slot(tree, node.key, node.status)] = index + 1
+    for index in range(n_edges):
+        tree.edges[index] = spare.edges[index]
+        if tree.edges[index].has_quality:
+            widen_range(tree, tree.edges[index].quality)
+    for index in range(n_outcomes):
+        tree.outcomes[index] = spare.outcomes[index]

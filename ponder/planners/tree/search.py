@@ -1,0 +1,246 @@
+"""The search loop that every tree algorithm shares."""
+
+import contextlib
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from ponder import streams
+from ponder.data.outputs import read_output
+from ponder.data.requests import Coroutine
+from ponder.data.signatures import NetworkSignature, TensorSignature
+from ponder.errors import PonderError, require_count, require_memory, require_range
+from ponder.models.base import Floats, Ints, Model, Positions, Seeds
+from ponder.planners.base import Decisions, PassContext, Planner, Search
+from ponder.planners.determinism import DeterminismCheck
+from ponder.planners.raters import NewLeafRater
+from ponder.planners.tree import phases
+from ponder.planners.tree.forest import Settings, new_forest, tree_layout
+from ponder.planners.tree.reuse import place_roots
+from ponder.planners.tree.view import TreeView
+
+# The default size of a tree, in moves' worth of nodes, and the least for a graph.
+MOVES_KEPT = 4
+MIN_GRAPH_NODES = 8192
+
+
+@dataclasses.dataclass(frozen=True)
+class TreePlanner(Planner):
+    """A tree search.
+
+    Attributes:
+        deterministic: Whether the algorithm expands every action at once, and takes
+            one sample of each for the truth.
+        max_nodes: The size of each tree, or None for a default.
+    """
+
+    algorithm: phases.Algorithm
+    rater: NewLeafRater
+    settings: Settings
+    n_passes: int
+    deterministic: bool = False
+    max_nodes: int | None = None
+
+    def __post_init__(self) -> None:
+        require_count("n_passes", self.n_passes)
+        require_count("n_leaves_to_expand", self.settings.n_leaves_to_expand)
+        require_range("discount", self.settings.discount, 0, 1)
+        if self.max_nodes is not None:
+            require_count("max_nodes", self.max_nodes)
+
+    def network_signature(
+        self, observation_space: Space[Any], action_space: Space[Any]
+    ) -> NetworkSignature | None:
+        return self.rater.network_signature(observation_space, action_space)
+
+    def start(self, model: Model) -> "TreeSearch":
+        return TreeSearch(self, model)
+
+
+class TreeSearch(Search):
+    """A forest with one tree for each of a model's seats."""
+
+    def __init__(self, planner: TreePlanner, model: Model) -> None:
+        super().__init__(model)
+        self._planner = planner
+        self._kernels = phases.kernels_for(planner.algorithm)
+        n_trees, n_actions = len(model.envs), model.actions.n
+        width = n_actions if planner.deterministic else 1
+        per_move = 1 + planner.n_passes * planner.settings.n_leaves_to_expand * width
+        # Each field gets its declared type, so that kernels are compiled only once.
+        self._settings = Settings._make(
+            kind(value)
+            for kind, value in zip(
+                Settings.__annotations__.values(),
+                planner.settings._replace(nodes_per_move=per_move),
+                strict=True,
+            )
+        )
+        self._max_nodes = _tree_size(planner, per_move)
+        size = self._max_nodes, n_actions, self._settings.graph_mode
+        tree_bytes = sum(math.prod(s) * kind.itemsize for s, kind in tree_layout(*size))
+        require_memory(
+            f"A search of {n_trees} trees of {self._max_nodes:,} nodes",
+            (n_trees + 1) * tree_bytes,
+            "Lower n_passes, max_nodes or n_envs.",
+        )
+        self._forest = new_forest(self.streams, *size)
+        self._spare = new_forest(np.zeros(1, np.uint64), *size)
+        self._states: Any = None  # [n_trees * max_nodes + 1, ...]
+        self._moves = np.empty((n_trees * self._max_nodes, 2), np.int64)
+        self._jobs = np.empty((phases.N_JOB_FIELDS, n_trees * width), np.int64)
+        self._leaves = np.empty((phases.N_LEAF_FIELDS, n_trees * width), np.int64)
+        self._seeds = np.empty(n_trees * width, np.uint64)
+        self._nothing = np.empty((n_trees * width, 0))
+        self._check = DeterminismCheck(model) if planner.deterministic else None
+
+    def begin_episode(self, seat: int, seed: int) -> None:
+        super().begin_episode(seat, seed)
+        self._forest.heads["n_nodes"][seat] = 0
+
+    def view(self, seat: int) -> TreeView | None:
+        """Copy a seat's latest tree, if it has one."""
+        head = self._forest.heads[seat]
+        if not head["n_nodes"]:
+            return None
+        states = self._states[seat * self._max_nodes :][: head["n_nodes"]]
+        return TreeView(self._forest, seat, states, self.model.actions)
+
+    def plan(
+        self, roots: Positions, each_pass: PassContext | None = None
+    ) -> Coroutine[Decisions]:
+        seats, heads, n_passes = roots.seats, self._forest.heads, self._planner.n_passes
+        try:
+            yield from self._place_roots(roots)
+            self._kernels.prepare(self._forest, self._settings, seats)
+            for _ in range(n_passes if each_pass else 1):
+                heads["passes_left"][seats] = 1 if each_pass else n_passes
+                with each_pass() if each_pass else contextlib.nullcontext():
+                    yield from self._run_passes(seats)
+        except BaseException:
+            heads["n_nodes"][seats] = 0  # Leaves that were never rated must not last.
+            raise
+        self.n_passes += n_passes * len(seats)
+        self.total_depth += int(heads["total_depth"][seats].sum())
+        return self._decide(roots)
+
+    def _place_roots(self, roots: Positions) -> Coroutine[None]:
+        if self._states is None:
+            shape = (self._forest.nodes.size + 1, *roots.states.shape[1:])
+            require_memory(
+                "The states in the search trees",
+                math.prod(shape) * roots.states.itemsize,
+                "Lower n_passes, max_nodes or n_envs.",
+            )
+            self._states = np.empty(shape, roots.states.dtype)
+        is_new = np.empty(len(roots.seats), bool)
+        n_moves = place_roots(
+            self._forest,
+            self._spare,
+            self._settings,
+            roots.seats,
+            roots.keys,
+            roots.masks,
+            self.model.horizons,
+            is_new,
+            self._moves,
+        )
+        sources, targets = self._moves[:n_moves].T
+        self._states[targets] = self._states.take(sources, axis=0)
+        nodes = self._forest.heads["root"][roots.seats]
+        self._states[roots.seats * self._max_nodes + nodes] = roots.states
+        if is_new.any():
+            leaves = roots.take(is_new)
+            seeds = streams.draw_seeds(self.streams, leaves.seats)
+            yield from self._rate(leaves, nodes[is_new], seeds)
+
+    def _run_passes(self, seats: Ints) -> Coroutine[None]:
+        forest, settings, states = self._forest, self._settings, self._states
+        jobs, seeds, leaves = self._jobs, self._seeds, self._leaves
+        keyed = settings.graph_mode or settings.reuse_subtree
+        while n := self._kernels.advance(forest, settings, seats, jobs, seeds):
+            slots = jobs[phases.SLOT, :n]
+            step = (
+                jobs[phases.SEAT, :n],
+                jobs[phases.DEPTH, :n],
+                states.take(slots, axis=0),
+                jobs[phases.ACTION, :n],
+                seeds[:n],
+            )
+            reached = yield from self.model.step(*step, keyed)
+            if self._check:
+                yield from self._check.inspect(step, reached)
+            n_leaves = phases.link(forest, settings, jobs, seeds, leaves, *reached[4:])
+            states[slots] = reached.states
+            if n_leaves:
+                if n_leaves < n:
+                    reached = reached.take(leaves[phases.JOB, :n_leaves])
+                nodes = leaves[phases.NODE, :n_leaves]
+                yield from self._rate(reached, nodes, seeds[:n_leaves])
+
+    def _rate(self, leaves: Positions, nodes: Ints, seeds: Seeds) -> Coroutine[None]:
+        rater = self._planner.rater
+        values, qualities, logits = yield from rater.rate(
+            leaves, self.model, self._settings.discount, seeds
+        )
+        if values is None and qualities is None:
+            raise PonderError(f"{type(rater).__name__} gave no values or qualities.")
+        n_actions = self.model.actions.n
+        phases.store_ratings(
+            self._forest,
+            leaves.seats,
+            nodes,
+            self._read(values if values is None else values.reshape(-1, 1), 1, leaves),
+            self._read(qualities, n_actions, leaves),
+            self._read(logits, n_actions, leaves, logits=True),
+        )
+
+    def _read(
+        self, rated: Floats | None, size: int, leaves: Positions, logits: bool = False
+    ) -> Floats:
+        if rated is None:
+            return self._nothing
+        if type(self._planner.rater).__module__.startswith("ponder."):
+            return rated  # Built-in raters have checked their sources already.
+        name = type(self._planner.rater).__name__
+        return read_output(
+            rated, TensorSignature((size,), logits=logits), leaves.seats, name
+        )
+
+    def _decide(self, roots: Positions) -> Decisions:
+        n = len(roots.seats)
+        actions, values = np.empty(n, np.int64), np.empty(n)
+        qualities = np.full(roots.masks.shape, np.inf)
+        histograms = np.zeros(roots.masks.shape)
+        self._kernels.decide(
+            self._forest,
+            self._settings,
+            roots.seats,
+            actions,
+            values,
+            qualities,
+            histograms,
+        )
+        # Qualities are training targets, so illegal actions need a finite one too.
+        qualities = np.where(
+            roots.masks, qualities, qualities.min(axis=1, keepdims=True)
+        )
+        info = {"value": values, "qualities": qualities, "action_histogram": histograms}
+        return Decisions(actions, info)
+
+
+def _tree_size(planner: TreePlanner, per_move: int) -> int:
+    if not planner.settings.reuse_subtree:
+        needed = default = per_move
+    else:
+        needed = per_move + 1
+        least = MIN_GRAPH_NODES if planner.settings.graph_mode else 0
+        default = max(MOVES_KEPT * per_move, least)
+    if planner.max_nodes is not None and planner.max_nodes < needed:
+        raise PonderError(
+            f"max_nodes is {planner.max_nodes}, but one move's search may need {needed}."
+        )
+    return planner.max_nodes or default

@@ -1,0 +1,116 @@
+"""A read-only copy of a search tree, for people and tools to look into."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from ponder.data.actions import DiscreteActions
+from ponder.models.base import TERMINATED, TRUNCATED
+from ponder.planners.tree.forest import NONE, Forest
+
+
+@dataclasses.dataclass(frozen=True)
+class OutcomeView:
+    """A state that an action led to `count` times, with its mean reward."""
+
+    child: "NodeView"
+    reward: float
+    count: int
+
+
+@dataclasses.dataclass(frozen=True)
+class EdgeView:
+    """A legal action. `quality` is None until it has been tried or rated."""
+
+    action: Any
+    visits: int
+    quality: float | None
+    prior: float
+    outcomes: tuple[OutcomeView, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class NodeView:
+    """A state. `visits` counts its first rating; `index` is its own within the tree."""
+
+    index: int
+    value: float
+    visits: int
+    terminated: bool
+    truncated: bool
+    _tree: "TreeView" = dataclasses.field(repr=False)
+
+    @property
+    def edges(self) -> tuple[EdgeView, ...]:
+        """The legal actions, in order."""
+        return self._tree._edges_of(self.index)
+
+
+class TreeView:
+    """A search tree, or graph, as it was when the view was taken."""
+
+    def __init__(
+        self, forest: Forest, seat: int, states: np.ndarray, actions: DiscreteActions
+    ) -> None:
+        head = forest.heads[seat]
+        self._nodes = forest.nodes[seat, : head["n_nodes"]].copy()
+        self._edges = forest.edges[seat, : head["n_edges"]].copy()
+        self._outcomes = forest.outcomes[seat, : head["n_outcomes"]].copy()
+        self._states = states.copy()
+        self._root, self._played = int(head["root"]), int(head["played"])
+        self._actions = actions
+
+    @property
+    def n_nodes(self) -> int:
+        """How many nodes are stored. A graph may hold some that the root cannot reach."""
+        return len(self._nodes)
+
+    @property
+    def root(self) -> NodeView:
+        """The real state."""
+        return self._node(self._root)
+
+    def principal_line(self) -> list[EdgeView]:
+        """Follow the most visited action and its commonest outcome from the root."""
+        line: list[EdgeView] = []
+        node, seen = self.root, set()
+        while node.index not in seen:
+            seen.add(node.index)
+            if not (tried := [e for e in node.edges if e.visits and e.outcomes]):
+                break
+            line.append(max(tried, key=lambda edge: (edge.visits, edge.quality)))
+            node = line[-1].outcomes[0].child
+        return line
+
+    def _node(self, index: int) -> NodeView:
+        node = self._nodes[index]
+        status = int(node["status"])
+        return NodeView(
+            index,
+            float(node["value"]),
+            int(node["visits"]),
+            status == TERMINATED,
+            status == TRUNCATED,
+            self,
+        )
+
+    def _edges_of(self, index: int) -> tuple[EdgeView, ...]:
+        first, count = self._nodes[index][["first_edge", "n_edges"]].item()
+        return tuple(
+            EdgeView(
+                self._actions.decode(int(edge["action"])),
+                int(edge["visits"]),
+                float(edge["quality"]) if edge["has_quality"] else None,
+                float(edge["prior"]),
+                self._outcomes_from(int(edge["first_outcome"])),
+            )
+            for edge in self._edges[first : first + count]
+        )
+
+    def _outcomes_from(self, index: int) -> tuple[OutcomeView, ...]:
+        outcomes = []
+        while index != NONE:
+            reward, child, count, index = self._outcomes[index].item()
+            outcomes.append(OutcomeView(self._node(child), reward, count))
+        return tuple(sorted(outcomes, key=lambda outcome: -outcome.count))

@@ -1,0 +1,188 @@
+"""The run folder. docs/runs.md describes its format."""
+
+import contextlib
+import itertools
+import json
+import platform
+import time
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from ponder.config import Config
+from ponder.config.files import read_config
+from ponder.config.syntax import summarise
+from ponder.errors import PonderError
+from ponder.runner.disk import sync, write_atomically
+
+FORMAT = 1
+
+_PACKAGES = ("ponder", "numpy", "numba", "gymnasium", "gin-config", "keras")
+_BACKENDS = ("tensorflow", "tensorflow-cpu", "jax", "torch")
+# What a run that was killed while it made its folder may have left there.
+_FIRST_FILES = {".lock", "config.gin.partial", "config.gin", "run.json.partial"}
+# Bindings that cannot change a run's results. Its seed and length are checked apart.
+_FREE_BINDINGS = {
+    f"Runner.{name}"
+    for name in (
+        *("batch_stepper_class", "checkpoint_seconds", "logger_classes"),
+        *("output_dir", "resume", "seed", "n_epochs"),
+    )
+}
+
+
+def new_run_path(name: str) -> Path:
+    """Make an empty folder under ./runs that no other run has."""
+    stem = f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    for suffix in itertools.chain([""], (f"-{n}" for n in itertools.count(2))):
+        with contextlib.suppress(FileExistsError):
+            (path := Path(stem + suffix)).mkdir(parents=True)
+            break
+    return path
+
+
+def essential_bindings(config_text: str) -> dict[str, str]:
+    """Return the bindings that decide what a run computes, seed and length apart."""
+    return {
+        name: value
+        for name, value in summarise(config_text).items()
+        if name not in _FREE_BINDINGS
+        and not name.partition(".")[0].endswith(("BatchStepper", "Logger"))
+    }
+
+
+class RunFolder:
+    """Reads and writes one run's files, checkpoints apart."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._metrics = path / "metrics.jsonl"
+
+    def holds_run(self) -> bool:
+        """Tell whether a run has been started here."""
+        return (self.path / "run.json").is_file()
+
+    def info(self) -> dict[str, Any]:
+        """Return the contents of run.json."""
+        if not self.holds_run():
+            raise PonderError(f"{self.path} is not a run folder: it has no run.json.")
+        try:
+            info = json.loads((self.path / "run.json").read_text(encoding="utf-8"))
+            is_newer = info["format"] > FORMAT
+        except (ValueError, KeyError, TypeError) as error:
+            raise PonderError(f"{self.path / 'run.json'} is damaged: {error}") from None
+        if is_newer:
+            raise PonderError(
+                f"{self.path} has run format version {info['format']}, and this Ponder "
+                f"reads up to version {FORMAT}. Upgrade Ponder to open it."
+            )
+        return info
+
+    def config_text(self) -> str:
+        """Return the stored config."""
+        return read_config(self.path / "config.gin")
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """Return one dict for each epoch. A last line that is cut short is left out."""
+        text = self._metrics.read_bytes() if self._metrics.exists() else b""
+        rows = []
+        for number, line in enumerate(lines := text.split(b"\n"), 1):
+            try:
+                rows += [json.loads(line)] if line.strip() else []
+            except ValueError:
+                if number < len(lines):
+                    raise PonderError(
+                        f"{self._metrics}, line {number} is damaged."
+                    ) from None
+        return rows
+
+    @contextlib.contextmanager
+    def locked(self, resume: bool) -> Iterator[None]:
+        """Become the folder's only writer. The lock ends with the process at the latest."""
+        self._require_usable(
+            resume
+        )  # First, so that no lock is left in a stranger's folder.
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / ".lock").acquire(timeout=0)
+        except filelock.Timeout:
+            raise PonderError(f"Another process is writing to {self.path}.") from None
+        with lock:
+            self._require_usable(resume)
+            yield
+
+    def require_same_run(self, config: Config, seed: int, n_epochs: int | None) -> None:
+        """Refuse to resume under settings that would make it another run."""
+        info = self.info()
+        old, new = (
+            essential_bindings(self.config_text()),
+            essential_bindings(config.text),
+        )
+        old["seed"], new["seed"] = str(info["seed"]), str(seed)
+        if n_epochs is not None and n_epochs < (info["n_epochs"] or 0):
+            old["Runner.n_epochs"], new["Runner.n_epochs"] = (
+                info["n_epochs"],
+                str(n_epochs),
+            )
+        differences = [
+            f"  {name}: was {old.get(name, 'unset')}, now {new.get(name, 'unset')}"
+            for name in sorted(old | new)
+            if old.get(name) != new.get(name)
+        ]
+        if differences:
+            raise PonderError(
+                f"Cannot resume {self.path} with a changed config:\n"
+                + "\n".join(differences)
+                + "\nOnly the stepper, the loggers, checkpoint_seconds and a higher "
+                "n_epochs may differ."
+            )
+
+    def describe(self, config: Config, seed: int, n_epochs: int | None) -> None:
+        """Write config.gin and run.json. A resumed run keeps its first versions."""
+        info = self.info() if self.holds_run() else {"versions": _versions()}
+        info |= {"format": FORMAT, "seed": seed, "n_epochs": n_epochs}
+        info["import_paths"] = list(config.import_paths)
+        write_atomically(self.path / "config.gin", config.text)
+        write_atomically(self.path / "run.json", json.dumps(info, indent=2) + "\n")
+
+    def rewind_metrics(self, n_epochs: int) -> list[dict[str, Any]]:
+        """Drop the epochs that a checkpoint does not cover, and return the others."""
+        kept = [row for row in self.metrics() if row["epoch"] < n_epochs]
+        write_atomically(self._metrics, "".join(json.dumps(row) + "\n" for row in kept))
+        return kept
+
+    def append_metrics(self, metrics: dict[str, Any]) -> None:
+        """Add one epoch's line."""
+        with self._metrics.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(metrics) + "\n")
+
+    def sync_metrics(self) -> None:
+        """Make sure that no checkpoint is ever ahead of the log."""
+        sync(self._metrics)
+
+    def _require_usable(self, resume: bool) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise PonderError(f"The output folder {self.path} is a file.")
+        if self.holds_run():
+            if not resume:
+                raise PonderError(
+                    f"{self.path} already holds a run. Continue it with --resume, or "
+                    "choose another folder."
+                )
+            return
+        names = {entry.name for entry in self.path.glob("*")}
+        if names and not (names <= _FIRST_FILES and ".lock" in names):
+            raise PonderError(
+                f"{self.path} is not empty. Choose another output folder."
+            )
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in (*_PACKAGES, *_BACKENDS):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions

@@ -1,0 +1,57 @@
+"""Where a run's metrics go, besides metrics.jsonl."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import gin
+
+from ponder.errors import import_extra
+
+Metrics = dict[str, Any]
+
+
+class Logger:
+    """Receives a run's metrics. Override what you need."""
+
+    def begin(
+        self, output_dir: Path, n_epochs: int | None, history: Sequence[Metrics]
+    ) -> None:
+        """Called first. `history` holds the earlier epochs of a resumed run."""
+
+    def log(self, metrics: Metrics) -> None:
+        """Called after each epoch. Values are numbers, or None where there is none."""
+
+    def close(self) -> None:
+        """Called last, however the run ends."""
+
+
+@gin.configurable
+class TensorBoardLogger(Logger):
+    """Writes scalars to the run's `tensorboard` folder, by epoch."""
+
+    def __init__(self) -> None:
+        self._summary = import_extra("tensorboard.summary", "tensorboard")
+
+    def begin(
+        self, output_dir: Path, n_epochs: int | None, history: Sequence[Metrics]
+    ) -> None:
+        folder = output_dir / "tensorboard"
+        # Events past the checkpoint would show up twice, so the log is written anew.
+        for old in folder.glob("events.out.tfevents.*"):
+            old.unlink()
+        self._writer = self._summary.Writer(str(folder))
+        for metrics in history:
+            self._add(metrics)
+
+    def log(self, metrics: Metrics) -> None:
+        self._add(metrics)
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def _add(self, metrics: Metrics) -> None:
+        for name, value in metrics.items():
+            if name != "epoch" and value is not None:
+                self._writer.add_scalar(name, value, metrics["epoch"])

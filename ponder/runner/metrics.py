@@ -1,0 +1,53 @@
+"""Summing up a batch of episodes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ponder.batch_steppers import BatchStats
+from ponder.data import Episode
+from ponder.errors import PonderError
+
+
+def episode_metrics(episodes: Sequence[Episode]) -> dict[str, Any]:
+    """Return the returns, lengths, solved rate and policy entropy.
+
+    `solved_rate` is None if the env never reports success.
+    """
+    for episode in episodes:
+        if not isinstance(episode, Episode):
+            raise PonderError(
+                f"A run needs solve to return an Episode, not {episode!r:.80}."
+            )
+    returns = [episode.return_ for episode in episodes]
+    solved = [episode.solved for episode in episodes]
+    reported = any(flag is not None for flag in solved)
+    batches = [episode.transition_batch for episode in episodes]
+    metrics = {
+        "return_mean": float(np.mean(returns)),
+        "return_std": float(np.std(returns)),
+        "solved_rate": sum(map(bool, solved)) / len(solved) if reported else None,
+        "length_mean": float(np.mean([len(batch.reward) for batch in batches])),
+    }
+    if all("action_histogram" in batch.agent_info for batch in batches):
+        shares = np.concatenate(
+            [batch.agent_info["action_histogram"] for batch in batches]
+        )
+        surprises = np.log(1 / np.where(shares > 0, shares, 1))
+        metrics["policy_entropy"] = float((shares * surprises).sum(axis=1).mean())
+    return metrics
+
+
+def cost_metrics(stats: BatchStats) -> dict[str, float]:
+    """Return the search's depth, the network's batch size, and where the time went."""
+    metrics = {}
+    if stats.n_passes:
+        metrics["tree_depth"] = stats.total_depth / stats.n_passes
+    if stats.network_calls:
+        metrics["network_batch"] = stats.network_rows / stats.network_calls
+    return metrics | {
+        "env_seconds": stats.env_seconds,
+        "search_seconds": stats.seconds - stats.env_seconds - stats.network_seconds,
+        "network_seconds": stats.network_seconds,
+    }

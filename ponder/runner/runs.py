@@ -1,0 +1,165 @@
+"""Training, evaluating and opening runs from Python, as the command line does."""
+
+import contextlib
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from ponder.config import Config
+from ponder.config.loading import Source
+from ponder.errors import PonderError
+from ponder.runner.checkpoints import NETWORK_FILE, Checkpoints
+from ponder.runner.evaluation import Evaluation
+from ponder.runner.folder import RunFolder
+from ponder.runner.interrupts import Interrupted
+from ponder.runner.runner import Runner
+
+
+class Run:
+    """A run folder, opened for reading.
+
+    Reading metrics runs no code. All else loads the run's config, which may import
+    modules, so do that only with runs that you trust.
+
+    Args:
+        bindings: Gin bindings to apply over the run's own.
+    """
+
+    def __init__(self, path: Source, bindings: Sequence[str] = ()) -> None:
+        self.path = Path(path)
+        self._bindings = _as_list(bindings)
+        self._folder = RunFolder(self.path)
+        self._info = self._folder.info()
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def seed(self) -> int:
+        """The seed that it was trained with."""
+        return self._info["seed"]
+
+    @property
+    def config(self) -> str:
+        """The text of its config."""
+        return self._folder.config_text()
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """One dict for each epoch so far, which suits `pandas.DataFrame`."""
+        return self._folder.metrics()
+
+    def env(self, **kwargs: Any) -> Any:
+        """Make its env, with any further arguments such as `render_mode`."""
+        with self._runner(trained=False) as runner:
+            return runner.evaluator.make_env(**kwargs)
+
+    def agent(self, search: bool = True) -> Any:
+        """Make its agent, with no exploration. Drive it with `network()`."""
+        with self._runner(trained=False) as runner:
+            return runner.evaluator.make_agent(search)
+
+    def network(self) -> Any:
+        """Load its network from the latest checkpoint, or return None if it has none."""
+        with self._runner() as runner:
+            return runner.network
+
+    def evaluate(
+        self, episodes: int = 100, seed: int = 0, search: bool = True
+    ) -> Evaluation:
+        """Measure the trained agent on fresh episodes."""
+        with self._runner() as runner:
+            return runner.evaluate(episodes, seed, search)
+
+    @contextlib.contextmanager
+    def _runner(self, trained: bool = True) -> Iterator[Runner]:
+        with _load_config([self.path], self._bindings).applied():
+            runner = Runner(output_dir=None, seed=self.seed, resume=False)
+            if trained and runner.network is not None:
+                if (latest := Checkpoints(self.path).latest()) is None:
+                    raise PonderError(f"{self.path} has no checkpoint yet.")
+                runner.network.restore(latest / NETWORK_FILE)
+            yield runner
+
+
+def load_run(path: Source, bindings: Sequence[str] = ()) -> Run:
+    """Open a run folder."""
+    return Run(path, bindings)
+
+
+def train(
+    config: Source | Sequence[Source],
+    output_dir: Source | None = None,
+    *,
+    seed: int | None = None,
+    bindings: Sequence[str] = (),
+    resume: bool = False,
+    quiet: bool = False,
+) -> Run:
+    """Train from one or more configs: paths, run folders or shipped names.
+
+    Gin's global state is the same afterwards as before, and has no effect on the run.
+    """
+    sources = _as_list(config)
+    if resume and output_dir is None and _is_run(sources[0]):
+        output_dir = sources[0]
+    seeding = [] if seed is None else [f"Runner.seed = {seed}"]
+    loaded = _load_config(sources, [*_as_list(bindings), *seeding])
+    given = {} if output_dir is None else {"output_dir": output_dir}
+    with loaded.applied():
+        runner = Runner(resume=resume, **given)  # type: ignore[arg-type]
+        try:
+            runner.run(loaded, Path(sources[0]).stem, quiet)
+        except Interrupted as stop:
+            if runner.output_dir and _is_run(runner.output_dir):
+                command = shlex.join(
+                    ["ponder", "train", str(runner.output_dir), "--resume"]
+                )
+                stop.add_note(
+                    f"Stopped after {runner.epoch} epochs. Resume with: {command}"
+                )
+            raise
+    assert runner.output_dir is not None
+    return Run(runner.output_dir)
+
+
+def evaluate(
+    source: Source,
+    episodes: int = 100,
+    *,
+    seed: int = 0,
+    bindings: Sequence[str] = (),
+    search: bool = True,
+) -> Evaluation:
+    """Measure a run's trained agent, or a config's untrained one."""
+    with open_runner(source, bindings, seed) as runner:
+        return runner.evaluate(episodes, seed, search)
+
+
+@contextlib.contextmanager
+def open_runner(source: Source, bindings: Sequence[str], seed: int) -> Iterator[Runner]:
+    """Set up a run or a config for play, with its bindings in force meanwhile."""
+    if Path(source).is_dir():
+        with Run(source, bindings)._runner() as runner:
+            yield runner
+    else:
+        with _load_config([source], _as_list(bindings)).applied():
+            yield Runner(output_dir=None, seed=seed, resume=False)
+
+
+def _load_config(sources: Sequence[Source], bindings: Sequence[str]) -> Config:
+    if not sources:
+        raise PonderError("No config was given.")
+    stored = [RunFolder(Path(source)).info() for source in sources if _is_run(source)]
+    import_paths = [path for info in stored for path in info["import_paths"]]
+    return Config.load(sources, bindings, import_paths)
+
+
+def _is_run(source: Source) -> bool:
+    return RunFolder(Path(source)).holds_run()
+
+
+def _as_list(given: Any) -> list[Any]:
+    return [given] if isinstance(given, str | os.PathLike) else list(given)

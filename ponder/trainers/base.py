@@ -1,0 +1,109 @@
+"""The trainer interface, and the part that trainers with a replay buffer share."""
+
+import abc
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ponder.data import Episode, NetworkSignature, TensorSignature, nested
+from ponder.data.nested import Nest
+from ponder.errors import PonderError, require_count
+from ponder.networks import TrainableNetwork
+from ponder.trainers.replay import Replay
+from ponder.trainers.targets import Target
+
+
+class Trainer(abc.ABC):
+    """Takes in episodes, and trains a network on them once an epoch."""
+
+    def __init__(self, network_signature: NetworkSignature) -> None:
+        self.network_signature = network_signature
+
+    @abc.abstractmethod
+    def add_episode(self, episode: Episode) -> None:
+        """Take in one episode."""
+
+    @abc.abstractmethod
+    def train_epoch(self, network: TrainableNetwork) -> dict[str, float]:
+        """Train the network, and return metrics such as its losses."""
+
+    def reseed(self, seed: int) -> None:  # noqa: B027
+        """Restart the trainer's random streams."""
+
+    def get_state(self) -> dict[str, Any]:
+        """Return all that a resumed run needs, as arrays and JSON values, nested."""
+        return {}
+
+    def set_state(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """Take over what `get_state` returned."""
+
+
+class ReplayTrainer(Trainer):
+    """Trains on `n_steps_per_epoch` batches from a replay buffer."""
+
+    def __init__(
+        self,
+        network_signature: NetworkSignature,
+        row_signature: Nest,
+        replay_class: Callable[[Nest], Replay],
+        batch_size: int,
+        n_steps_per_epoch: int,
+        seed: int | None,
+    ) -> None:
+        super().__init__(network_signature)
+        require_count("batch_size", batch_size)
+        require_count("n_steps_per_epoch", n_steps_per_epoch)
+        self.replay = replay_class(row_signature)
+        self._batch_size, self._n_steps = batch_size, n_steps_per_epoch
+        if seed is not None:
+            self.reseed(seed)
+
+    def train_epoch(self, network: TrainableNetwork) -> dict[str, float]:
+        return network.train(self._batch(network) for _ in range(self._n_steps))
+
+    def reseed(self, seed: int) -> None:
+        self.replay.reseed(seed)
+
+    def get_state(self) -> dict[str, Any]:
+        return {"replay": self.replay.get_state()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.replay.set_state(state["replay"])
+
+    @abc.abstractmethod
+    def _batch(self, network: TrainableNetwork) -> tuple[Nest, Nest]:
+        """Draw the inputs and targets of one training step."""
+
+
+def match_targets(targets: Nest, outputs: list[TensorSignature]) -> list[Target]:
+    """List the target functions, one for each of `outputs`."""
+    functions = nested.leaves(targets)
+    if len(functions) != len(outputs) or not all(map(callable, functions)):
+        raise PonderError(
+            f"The trainer needs a target function for each of {len(outputs)} network "
+            f"outputs, of shapes {[output.shape for output in outputs]}, but it was "
+            f"given {[_name(function) for function in functions]}."
+        )
+    return functions
+
+
+def compute_target(
+    function: Target, output: TensorSignature, episode: Episode
+) -> np.ndarray:
+    """Call a target function, and check that the network can be trained on it."""
+    target = np.asarray(function(episode))
+    expected = (len(episode.transition_batch.reward), *output.shape)
+    if target.shape != expected:
+        raise PonderError(
+            f"The target {_name(function)} has shape {target.shape}, but its network "
+            f"output has {expected}. Targets go in the order of the outputs."
+        )
+    if not np.isfinite(target).all():
+        raise PonderError(f"The target {_name(function)} holds NaN or infinity.")
+    return target
+
+
+def _name(function: Any) -> str:
+    return getattr(inspect.unwrap(function), "__name__", repr(function))

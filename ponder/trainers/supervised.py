@@ -1,0 +1,59 @@
+"""Training on targets that are fixed when an episode ends."""
+
+from collections.abc import Callable
+
+import gin
+
+from ponder.data import Episode, NetworkSignature, TensorSignature, nested
+from ponder.data.nested import Nest
+from ponder.networks import TrainableNetwork
+from ponder.trainers import targets
+from ponder.trainers.base import ReplayTrainer, compute_target, match_targets
+from ponder.trainers.replay import Replay, UniformReplay
+
+
+@gin.configurable
+class SupervisedTrainer(ReplayTrainer):
+    """Fits each network output to a target function of the episode.
+
+    Args:
+        target: A nest of target functions, arranged as the outputs are. By default,
+            the search's value, qualities or action histogram, to suit each output.
+        replay_class: Makes the buffer, given the signature of a row.
+    """
+
+    def __init__(
+        self,
+        network_signature: NetworkSignature,
+        target: Nest = None,
+        batch_size: int = 64,
+        n_steps_per_epoch: int = 100,
+        replay_class: Callable[[Nest], Replay] = UniformReplay,
+        seed: int | None = None,
+    ) -> None:
+        row = tuple(network_signature)
+        super().__init__(
+            network_signature, row, replay_class, batch_size, n_steps_per_epoch, seed
+        )
+        self._outputs = nested.leaves(network_signature.output)
+        if target is None:
+            target = [default_target(output) for output in self._outputs]
+        self._targets = match_targets(target, self._outputs)
+
+    def add_episode(self, episode: Episode) -> None:
+        labels = [
+            compute_target(function, output, episode)
+            for function, output in zip(self._targets, self._outputs, strict=True)
+        ]
+        outputs = nested.rebuild(self.network_signature.output, labels)
+        self.replay.add((episode.transition_batch.observation, outputs), episode)
+
+    def _batch(self, network: TrainableNetwork) -> tuple[Nest, Nest]:
+        return self.replay.sample(self._batch_size)
+
+
+def default_target(output: TensorSignature) -> targets.Target:
+    """Pick the search statistic that an output of this kind predicts."""
+    if output.logits:
+        return targets.target_action_histogram
+    return targets.target_value if output.shape == (1,) else targets.target_qualities

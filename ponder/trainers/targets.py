@@ -1,0 +1,104 @@
+"""Target functions: each maps an episode of n steps to an array [n, ...]."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gin
+import numpy as np
+from numpy.typing import NDArray
+
+from ponder._jit import kernel
+from ponder.data import Episode
+from ponder.errors import PonderError, require_range
+
+__all__ = [
+    "target_action_histogram",
+    "target_discounted_return",
+    "target_lambda_return",
+    "target_qualities",
+    "target_return",
+    "target_solved",
+    "target_value",
+]
+
+Floats = NDArray[np.float64]
+Target = Callable[[Episode], np.ndarray]
+
+
+@gin.configurable
+def target_return(episode: Episode) -> Floats:
+    """The sum of the rewards from each step on, [n, 1]."""
+    return _accumulate(episode.transition_batch.reward, 1.0)
+
+
+@gin.configurable
+def target_discounted_return(episode: Episode, discount: float = 0.99) -> Floats:
+    """The discounted sum of the rewards from each step on, [n, 1]."""
+    require_range("discount", discount, 0, 1)
+    return _accumulate(episode.transition_batch.reward, discount)
+
+
+@gin.configurable
+def target_lambda_return(
+    episode: Episode, discount: float = 0.99, lambda_: float = 0.95
+) -> Floats:
+    """The λ-return, bootstrapped from `agent_info["value"]`, [n, 1].
+
+    No search is run after a truncated episode's last step, so that step's target is
+    its own search value, which already looks past the end.
+    """
+    require_range("discount", discount, 0, 1)
+    require_range("lambda_", lambda_, 0, 1)
+    values = target_value(episode)[:, 0]
+    terms = np.array(episode.transition_batch.reward, np.float64)
+    terms[:-1] += discount * (1 - lambda_) * values[1:]
+    if episode.truncated:
+        terms[-1] = values[-1]
+    return _accumulate(terms, discount * lambda_)
+
+
+@gin.configurable
+def target_solved(episode: Episode) -> Floats:
+    """1 at every step of a solved episode, else 0, [n, 1]."""
+    if episode.solved is None:
+        raise PonderError('target_solved needs an env that reports info["solved"].')
+    return np.full((len(episode.transition_batch.reward), 1), float(episode.solved))
+
+
+@gin.configurable
+def target_value(episode: Episode) -> Floats:
+    """The search's value of each state, [n, 1]."""
+    return np.reshape(_agent_info(episode, "value"), (-1, 1))
+
+
+@gin.configurable
+def target_qualities(episode: Episode) -> Floats:
+    """The search's value of each action, [n, n_actions]."""
+    return _agent_info(episode, "qualities")
+
+
+@gin.configurable
+def target_action_histogram(episode: Episode) -> Floats:
+    """The search's distribution over actions, [n, n_actions]."""
+    return _agent_info(episode, "action_histogram")
+
+
+def _agent_info(episode: Episode, key: str) -> Any:
+    info = episode.transition_batch.agent_info
+    if key not in info:
+        raise PonderError(
+            f"This target needs agent_info[{key!r}], but the agent gives {sorted(info)}."
+        )
+    return info[key]
+
+
+def _accumulate(terms: np.ndarray, factor: float) -> Floats:
+    sums = np.array(terms, np.float64)
+    _accumulate_backwards(sums, float(factor))
+    return sums[:, None]
+
+
+@kernel
+def _accumulate_backwards(sums: Floats, factor: float) -> None:
+    for step in range(len(sums) - 2, -1, -1):
+        sums[step] += factor * sums[step + 1]

@@ -1,0 +1,119 @@
+"""Training a value on n-step targets that are bootstrapped when they are sampled."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gin
+import numpy as np
+
+from ponder.data import Episode, NetworkSignature, TensorSignature, nested
+from ponder.data.nested import Nest
+from ponder.data.signatures import VALUE
+from ponder.errors import PonderError, require_count, require_range
+from ponder.networks import Network, TrainableNetwork
+from ponder.trainers.base import ReplayTrainer, compute_target, match_targets
+from ponder.trainers.replay import Replay, UniformReplay
+from ponder.trainers.supervised import default_target
+
+
+@gin.configurable
+class TDTrainer(ReplayTrainer):
+    """Fits the network's first output, a value, to n rewards plus a later value.
+
+    A truncated episode bootstraps from its last observation; a terminated one does not.
+
+    Args:
+        polyak: If set, values come from a target network, which keeps this share of
+            its weights at each step and takes the rest from the trained one.
+        other_targets: Target functions for the other outputs, as in `SupervisedTrainer`.
+    """
+
+    def __init__(
+        self,
+        network_signature: NetworkSignature,
+        n_steps: int = 5,
+        discount: float = 0.99,
+        polyak: float | None = None,
+        other_targets: Nest = None,
+        batch_size: int = 64,
+        n_steps_per_epoch: int = 100,
+        replay_class: Callable[[Nest], Replay] = UniformReplay,
+        seed: int | None = None,
+    ) -> None:
+        require_count("n_steps", n_steps)
+        require_range("discount", discount, 0, 1)
+        if polyak is not None:
+            require_range("polyak", polyak, 0, 1)
+        value, *self._others = nested.leaves(network_signature.output)
+        if value.shape != (1,) or value.logits:
+            raise PonderError(
+                f"TDTrainer needs a network whose first output is one value, not {value}."
+            )
+        if other_targets is None:
+            other_targets = [default_target(output) for output in self._others]
+        self._other_targets = match_targets(other_targets, self._others)
+        row = {
+            "observation": network_signature.input,
+            "rewards": VALUE,
+            "later": network_signature.input,
+            "weight": TensorSignature((1,)),
+            "others": self._others,
+        }
+        super().__init__(
+            network_signature, row, replay_class, batch_size, n_steps_per_epoch, seed
+        )
+        self._horizon, self._discount, self._polyak = n_steps, discount, polyak
+        self._target_network: Network | None = None
+        self._target_weights: list[np.ndarray] | None = None
+
+    def add_episode(self, episode: Episode) -> None:
+        steps = episode.transition_batch
+        n = len(steps.reward)
+        last = np.minimum(np.arange(n) + self._horizon, n) - 1
+        discounts = self._discount ** np.arange(min(self._horizon, n))
+        rewards = np.convolve(steps.reward[::-1], discounts)[:n][::-1]
+        weights = float(self._discount) ** (last + 1 - np.arange(n))
+        if not episode.truncated:
+            weights[last == n - 1] = 0.0
+        row = {
+            "observation": steps.observation,
+            "rewards": rewards[:, None],
+            "later": nested.take(steps.next_observation, last),
+            "weight": weights[:, None],
+            "others": [
+                compute_target(function, output, episode)
+                for function, output in zip(
+                    self._other_targets, self._others, strict=True
+                )
+            ],
+        }
+        self.replay.add(row, episode)
+
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | {"target_weights": self._target_weights}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self._target_weights = state["target_weights"]
+
+    def _batch(self, network: TrainableNetwork) -> tuple[Nest, Nest]:
+        row = self.replay.sample(self._batch_size)
+        judge = network if self._polyak is None else self._follow(network, self._polyak)
+        later_value = nested.leaves(judge.predict(row["later"]))[0]
+        labels = [row["rewards"] + row["weight"] * later_value, *row["others"]]
+        return row["observation"], nested.rebuild(self.network_signature.output, labels)
+
+    def _follow(self, network: TrainableNetwork, polyak: float) -> Network:
+        """Move the target network one step toward `network`, and return it."""
+        if self._target_network is None:
+            self._target_network = network.clone()
+        params = network.params
+        # A subclass of list, as Keras params are, would count as one leaf.
+        params = list(params) if isinstance(params, list) else params
+        live = nested.leaves(params)
+        self._target_weights = [
+            (polyak * old + (1 - polyak) * new).astype(new.dtype)
+            for old, new in zip(self._target_weights or live, live, strict=True)
+        ]
+        self._target_network.params = nested.rebuild(params, self._target_weights)
+        return self._target_network
