@@ -68,10 +68,11 @@ class PlanningGroup:
             if not (movable := roots.masks.any(axis=1)).all():
                 raise blame(empty_mask_error(), seats[movable.argmin()])
             actions, info = yield from self.search.plan(roots, each_pass)
-        return [
-            (model.actions.decode(action), dict(zip(info, values, strict=False)))
-            for action, *values in zip(actions.tolist(), *info.values(), strict=True)
-        ]
+        moves: list[Move] = [(model.actions.decode(a), {}) for a in actions.tolist()]
+        for key, rows in info.items():
+            for (_, agent_info), row in zip(moves, rows, strict=True):
+                agent_info[key] = row
+        return moves
 
     @contextlib.contextmanager
     def _pass(self, seats: Sequence[int]) -> Iterator[None]:

@@ -30,6 +30,9 @@ class BatchStats:
     n_passes: int = 0
     total_depth: int = 0
 
+    def __add__(self, other: "BatchStats") -> "BatchStats":
+        return BatchStats(**{k: v + getattr(other, k) for k, v in vars(self).items()})
+
 
 class BatchStepper(abc.ABC):
     """Plays one episode in each of `n_envs` envs at a time.

@@ -64,6 +64,7 @@ class LocalBatchStepper(BatchStepper):
         with contextlib.ExitStack() as seats:
             groups = [_form_group(pairs, indices) for indices in _like_agents(pairs)]
             for group in groups:
+                group.search.offer_network(self._server.dense_model)
                 for seat, agent in enumerate(group.agents):
                     seats.enter_context(agent.seated(group, seat))
             results = Scheduler(self._server, stats).run(coroutines)
@@ -75,6 +76,7 @@ class LocalBatchStepper(BatchStepper):
         }
         stats.n_passes = sum(search.n_passes for search in searches)
         stats.total_depth = sum(search.total_depth for search in searches)
+        self._server.add_direct_use(stats)
         stats.env_seconds += self._env_seconds()
         stats.seconds = time.perf_counter() - start
         self.stats = stats

@@ -111,25 +111,23 @@ class CompiledEnv(ModelEnv):
         return self._observation(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        index = self._actions.encode(action)
-        state, stream = self.state.copy(), np.zeros(1, np.uint64)
-        reward, terminated = self._call(0, state, index, self.params, stream)
+        index, stream = self._actions.encode(action), np.zeros(1, np.uint64)
+        state, observation, reward, terminated = self._advance(index, stream)
         if stream[0]:
             # Only dynamics that draw touch np_random, which is how planners tell.
-            state = self.state.copy()
             stream[0] = self.np_random.integers(2**63)
-            reward, terminated = self._call(0, state, index, self.params, stream)
+            state, observation, reward, terminated = self._advance(index, stream)
         self._state = state
         self.elapsed_steps += 1
         limit = self.max_episode_steps
         truncated = limit is not None and self.elapsed_steps >= limit
         info = self.step_info(terminated, truncated)
-        return self._observation(), reward, terminated, truncated, info
+        return _unboxed(observation), reward, terminated, truncated, info
 
     def action_masks(self) -> NDArray[np.bool_]:
         """Return one flag for each action, true if it is legal now."""
         mask = np.ones(self._actions.n, bool)
-        self._call(2, self.state, self.params, mask)
+        self._call("mask_actions", self.state, self.params, mask)
         return mask
 
     def state_key(self) -> bytes:
@@ -156,20 +154,35 @@ class CompiledEnv(ModelEnv):
     def _actions(self) -> DiscreteActions:
         return DiscreteActions(self.action_space)
 
-    def _observation(self) -> Any:
-        space = self.observation_space
-        if space.shape is None:
-            raise PonderError(f"A CompiledEnv observes one array, not {space}.")
-        observation = np.zeros(space.shape, space.dtype)
-        self._call(1, self.state, self.params, observation.reshape(-1))
-        return observation if space.shape else observation[()]
+    def _advance(self, action: int, stream: Stream) -> tuple[Any, Any, float, bool]:
+        state, observation = self.state.copy(), self._blank_observation()
+        reward, ended = self._call(
+            "transition", state, action, self.params, stream, observation
+        )
+        return state, observation, reward, ended
 
-    def _call(self, which: int, *args: Any) -> Any:
+    def _observation(self) -> Any:
+        observation = self._blank_observation()
+        self._call("observe", self.state, self.params, observation)
+        return _unboxed(observation)
+
+    def _blank_observation(self) -> NDArray[Any]:
+        space = self.observation_space
+        if (shape := space.shape) is None:
+            raise PonderError(f"A CompiledEnv observes one array, not {space}.")
+        return np.zeros(shape, space.dtype)
+
+    def _call(self, name: str, *args: Any) -> Any:
         try:
-            return _entry_points(type(self))[which](*args)
+            return getattr(_entry_points(type(self)), name)(*args)
         except NumbaError as error:
-            name = f"{type(self).__name__}.{Dynamics._fields[which]}"
-            raise PonderError(f"Numba cannot compile {name}: {error}") from error
+            raise PonderError(
+                f"Numba cannot compile {type(self).__name__}.{name}: {error}"
+            ) from error
+
+
+def _unboxed(observation: NDArray[Any]) -> Any:
+    return observation if observation.ndim else observation[()]
 
 
 @functools.cache
@@ -185,12 +198,15 @@ def _entry_points(env_class: type[CompiledEnv]) -> Dynamics:
     """Wrap the dynamics in kernels, which Python can call and the disk can cache."""
     transition, observe, mask_actions = dynamics_of(env_class)
 
-    def step(state: Any, action: int, params: Any, stream: Stream) -> Any:
+    def step(
+        state: Any, action: int, params: Any, stream: Stream, observation: Any
+    ) -> Any:
         reward, terminated = transition(state, action, params, stream)
+        observe(state, params, observation.reshape(-1))
         return float(reward), bool(terminated)
 
     def fill_observation(state: Any, params: Any, observation: Any) -> None:
-        observe(state, params, observation)
+        observe(state, params, observation.reshape(-1))
 
     def fill_mask(state: Any, params: Any, mask: Any) -> None:
         mask_actions(state, params, mask)

@@ -1,7 +1,7 @@
 """The interface between planners and whatever they look ahead in."""
 
 import abc
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from ponder.data import nested
 from ponder.data.actions import DiscreteActions
 from ponder.data.nested import Nest
 from ponder.data.requests import Coroutine
+from ponder.data.signatures import space_signature
 from ponder.errors import PonderError, blame
 
 Ints = NDArray[np.int64]
@@ -85,9 +86,10 @@ class Model(abc.ABC):
         self.horizons = np.zeros(len(envs), np.int64)
 
     @classmethod
-    def batch_key(cls, env: Any) -> Hashable:
+    def batch_key(cls, env: Any) -> Any:
         """Return something that is equal for envs that can share one model."""
-        return type(env), repr(getattr(env, "observation_space", None))
+        space = getattr(env, "observation_space", None)
+        return type(env), None if space is None else space_signature(space)
 
     @abc.abstractmethod
     def imagine(

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import pickle
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gin
@@ -43,13 +43,13 @@ class CompiledModel(Model):
                 "CompiledModel needs a CompiledEnv that is not wrapped and does not "
                 f"override step, and {envs[0]} is not one."
             )
-        self._kernels = _kernels_for(type(envs[0]))
+        self.kernels = _kernels_for(type(envs[0]))
         space = envs[0].observation_space
         self._observation_shape, self._observation_dtype = space.shape, space.dtype
         self._lent: dict[int, tuple[Imagination, Any]] = {}
 
     @classmethod
-    def batch_key(cls, env: Any) -> Hashable:
+    def batch_key(cls, env: Any) -> Any:
         return super().batch_key(env), pickle.dumps(getattr(env, "params", None))
 
     @contextlib.contextmanager
@@ -57,8 +57,8 @@ class CompiledModel(Model):
         self, seats: Ints, observations: Sequence[Any], steps_left: Sequence[int]
     ) -> Iterator[Positions]:
         envs = [self.envs[seat] for seat in seats.tolist()]
-        self._params = envs[0].params
-        if any(env.params is not self._params for env in envs):
+        self.params = envs[0].params
+        if any(env.params is not self.params for env in envs):
             self._require_equal_params(envs)
         self.horizons[seats] = [
             left
@@ -67,8 +67,8 @@ class CompiledModel(Model):
             for env, left in zip(envs, steps_left, strict=True)
         ]
         states = np.array([env.state for env in envs])
-        roots = self._blank(seats, np.zeros_like(seats), states)
-        self._check(self._kernels.describe(self._params, *roots), roots)
+        roots = self.blank(seats, np.zeros_like(seats), states)
+        self._check(self.kernels.describe(self.params, roots[2:]), roots)
         try:
             yield roots
         finally:
@@ -84,8 +84,8 @@ class CompiledModel(Model):
         seeds: Seeds,
         keyed: bool = False,
     ) -> Coroutine[Positions]:
-        reached = self._blank(seats, depths + 1, states.copy())
-        fault = self._kernels.step(self._params, actions, seeds.copy(), *reached)
+        reached = self.blank(seats, depths + 1, states.copy())
+        fault = self.kernels.step(self.params, actions, seeds.copy(), reached[2:])
         self._check(fault, reached)
         return returning(reached)
 
@@ -108,8 +108,8 @@ class CompiledModel(Model):
         result = Rollouts(
             np.zeros(n), np.ones(n), self._blank_observations(n * observe)
         )
-        row = self._kernels.roll_out(
-            self._params,
+        row = self.kernels.roll_out(
+            self.params,
             starts.states[rows],
             np.minimum(self.steps_left(starts), length)[rows],
             plans,
@@ -141,7 +141,8 @@ class CompiledModel(Model):
                 "env was made. Keep what varies between episodes in the state."
             )
 
-    def _blank(self, seats: Ints, depths: Ints, states: NDArray[Any]) -> Positions:
+    def blank(self, seats: Ints, depths: Ints, states: NDArray[Any]) -> Positions:
+        """Allocate positions around `states`, for the kernels to fill."""
         n = len(seats)
         return Positions(
             seats,
@@ -203,8 +204,8 @@ def _kernels_for(env_class: type[CompiledEnv]) -> _Kernels:
         mask_actions(state, params, mask)
 
     @kernel
-    def describe(params: Any, *fields: Any) -> int:
-        _, _, states, observations, masks, keys, rewards, _, _ = fields
+    def describe(params: Any, fields: tuple[Any, ...]) -> int:
+        states, observations, masks, keys, rewards, _, _ = fields
         flat = observations.reshape(len(states), observations.size // len(states))
         for row in range(len(states)):
             observation = flat[row]
@@ -216,15 +217,15 @@ def _kernels_for(env_class: type[CompiledEnv]) -> _Kernels:
         return -1
 
     @kernel
-    def step(params: Any, actions: Ints, seeds: Seeds, *fields: Any) -> int:
-        _, _, states, _, _, _, rewards, status, by_chance = fields
+    def step(params: Any, actions: Ints, seeds: Seeds, fields: tuple[Any, ...]) -> int:
+        states, _, _, _, rewards, status, by_chance = fields
         for row in range(len(states)):
             seed = seeds[row]
             stream = seeds[row : row + 1]
             rewards[row], ended = transition(states[row], actions[row], params, stream)
             status[row] = TERMINATED if ended else OPEN
             by_chance[row] = stream[0] != seed
-        return describe(params, *fields)
+        return describe(params, fields)
 
     @kernel
     def roll_out(

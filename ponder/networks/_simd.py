@@ -30,6 +30,14 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, lanes: Any) 
     return builder.bitcast(builder.gep(array.data, [args[1]]), vector.as_pointer())
 
 
+def _spread(builder: Any, scalar: Any, vector: Any) -> Any:
+    index = ir.IntType(32)
+    first = builder.insert_element(vector(None), scalar, index(0))
+    return builder.shuffle_vector(
+        first, first, ir.VectorType(index, vector.count)(None)
+    )
+
+
 @intrinsic(prefer_literal=True)
 def load(typing_context: Any, array: Any, start: Any, width: Any) -> Any:
     """Return `array[start : start + width]`, for a constant `width`."""
@@ -60,16 +68,44 @@ def multiply_add(typing_context: Any, factor: Any, lanes: Any, total: Any) -> An
     """Return `factor * lanes + total`, for a scalar `factor`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector, index = args[1].type, ir.IntType(32)
-        first = builder.insert_element(vector(None), args[0], index(0))
-        spread = builder.shuffle_vector(
-            first, first, ir.VectorType(index, lanes.width)(None)
-        )
+        vector = args[1].type
         function = cgutils.get_or_insert_function(
             builder.module,
             ir.FunctionType(vector, [vector] * 3),
             f"llvm.fmuladd.v{lanes.width}f32",
         )
-        return builder.call(function, [spread, args[1], args[2]])
+        return builder.call(
+            function, [_spread(builder, args[0], vector), args[1], args[2]]
+        )
 
     return lanes(types.float32, lanes, lanes), generate
+
+
+@intrinsic(prefer_literal=True)
+def zeros(typing_context: Any, width: Any) -> Any:
+    """Return `width` zeros, for a constant `width`."""
+    if not isinstance(width, types.IntegerLiteral):
+        return None
+    lanes = _Lanes(width.literal_value)
+    return lanes(width), lambda context, *_: context.get_value_type(lanes)(None)
+
+
+@intrinsic
+def add(typing_context: Any, left: Any, right: Any) -> Any:
+    """Return `left + right`."""
+    return left(left, right), lambda context, builder, signature, args: builder.fadd(
+        *args
+    )
+
+
+@intrinsic
+def at_least(typing_context: Any, floor: Any, lanes: Any) -> Any:
+    """Raise the lanes to a scalar `floor`. NaN stays NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        floors = _spread(builder, args[0], args[1].type)
+        return builder.select(
+            builder.fcmp_ordered(">", floors, args[1]), floors, args[1]
+        )
+
+    return lanes(types.float32, lanes), generate

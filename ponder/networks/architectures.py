@@ -1,6 +1,7 @@
 """Keras models for any network signature."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,7 +29,7 @@ def mlp(
     inputs = _inputs(network_signature)
     features = nested.leaves(inputs)
     outputs = _heads(features, network_signature, hidden_sizes, activation, value_scale)
-    return import_keras().Model(inputs, outputs)
+    return _model(inputs, outputs)
 
 
 @gin.configurable
@@ -62,7 +63,14 @@ def convnet(
             )(tensor)
         features.append(tensor)
     outputs = _heads(features, network_signature, hidden_sizes, activation, value_scale)
-    return import_keras().Model(inputs, outputs)
+    return _model(inputs, outputs)
+
+
+def _model(inputs: Any, outputs: Any) -> Any:
+    with warnings.catch_warnings():
+        # Keras would like inputs named after their keys, which nested ones cannot be.
+        warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
+        return import_keras().Model(inputs, outputs)
 
 
 def _inputs(signature: NetworkSignature) -> Any:

@@ -5,18 +5,21 @@ decisions. This kernel sums each output in one fixed order, whatever the batch.
 """
 
 import math
+import timeit
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ponder._jit import inlined, kernel
-from ponder.networks._simd import load, multiply_add, store
+from ponder.data import TensorSignature
+from ponder.data.nested import Nest
+from ponder.networks._simd import add, at_least, load, multiply_add, store, zeros
 
 Float32s = NDArray[np.float32]
 
-DENSE, RESCALE, RELU, TANH, SIGMOID, ELU, SILU = range(7)
+DENSE, DENSE_RELU, RESCALE, RELU, TANH, SIGMOID, ELU, SILU = range(8)
 ACTIVATIONS = {"relu": RELU, "tanh": TANH, "sigmoid": SIGMOID, "elu": ELU, "silu": SILU}
 
 # Outputs are computed 64 at a time while that many are left, and then 8 at a time.
@@ -56,38 +59,75 @@ def padded(size: int) -> int:
 
 
 class DenseModel:
-    """A layout with its weights packed for the kernel."""
+    """A layout with its weights packed for the kernel.
 
-    def __init__(self, layout: DenseLayout, weights: Sequence[np.ndarray]) -> None:
-        self._layout = layout
+    Attributes:
+        arrays: The program, the weights and the scratch columns of the outputs.
+        raw_shape: The shape of an observation that only needs to be multiplied by
+            `raw_scale` to be an input row, or None if inputs need more encoding.
+    """
+
+    def __init__(
+        self, layout: DenseLayout, weights: Sequence[np.ndarray], input_signature: Nest
+    ) -> None:
         blocks, rows, offset = [np.empty(0, np.float32)], [], 0
         for operation in layout.operations:
             rows.append((operation.kind, *operation.source, *operation.target, offset))
             blocks.append(_pack(operation, weights))
             offset += len(blocks[-1])
-        self._program = np.array(rows, np.int64).reshape(-1, 6)
-        self._weights = _aligned(offset)
-        self._weights[:] = np.concatenate(blocks)
-        self._columns = np.concatenate(
-            [np.arange(size) + at for at, size in layout.outputs]
-        )
+        packed = _aligned(offset)
+        packed[:] = np.concatenate(blocks)
+        columns = np.concatenate([np.arange(size) + at for at, size in layout.outputs])
+        self.arrays = np.array(rows, np.int64).reshape(-1, 6), packed, columns
+        self.output_shapes = layout.output_shapes
+        self._scratch_size = layout.scratch_size
         stops = np.cumsum([span.size for span in layout.outputs]).tolist()
         self._heads = list(zip([0, *stops], stops, layout.output_shapes, strict=False))
+        self.raw_shape, self.raw_scale = None, 1.0
+        if (
+            isinstance(input_signature, TensorSignature)
+            and not input_signature.categories
+        ):
+            self.raw_shape, self.raw_scale = (
+                input_signature.shape,
+                input_signature.scale,
+            )
+        self._calls = self._rows = 0
+
+    def new_scratch(self) -> Float32s:
+        """Allocate a row for `forward`."""
+        return np.empty(self._scratch_size, np.float32)
 
     def predict(self, inputs: Sequence[Float32s]) -> list[Float32s]:
         """Map encoded inputs [n, ...] to one array for each output."""
         n = len(inputs[0])
         flat = [batch.reshape(n, math.prod(batch.shape[1:])) for batch in inputs]
         rows = np.concatenate(flat, axis=1)
-        scratch = np.empty(self._layout.scratch_size, np.float32)
-        output = np.empty((n, len(self._columns)), np.float32)
-        _predict(self._program, self._weights, self._columns, rows, scratch, output)
+        output = np.empty((n, len(self.arrays[2])), np.float32)
+        _predict(*self.arrays, rows, self.new_scratch(), output)
         return [output[:, a:b].reshape(n, *shape) for a, b, shape in self._heads]
+
+    def count_use(self, n_calls: int, n_rows: int) -> None:
+        """Note the work of a kernel that ran `forward` for itself."""
+        self._calls += n_calls
+        self._rows += n_rows
+
+    def take_use(self) -> tuple[int, int, float]:
+        """Return the calls, rows and seconds counted since the last time.
+
+        A kernel has no clock, so the seconds are estimated by timing some rows here.
+        """
+        calls, rows, self._calls, self._rows = self._calls, self._rows, 0, 0
+        if not rows:
+            return 0, 0, 0.0
+        sample = [np.zeros((min(rows, 128), *self.raw_shape), np.float32)]  # type: ignore[misc]
+        seconds = min(timeit.repeat(lambda: self.predict(sample), number=1, repeat=2))
+        return calls, rows, seconds * rows / len(sample[0])
 
 
 def _pack(operation: Operation, weights: Sequence[np.ndarray]) -> Float32s:
     """Lay out a layer in the order it is read: by tile, a bias row and then the kernel."""
-    if operation.kind != DENSE:
+    if operation.kind not in (DENSE, DENSE_RELU):
         return np.full(NARROW, operation.scale, np.float32)
     size = operation.target.size
     matrix = np.zeros((1 + operation.source.size, padded(size)), np.float32)
@@ -130,41 +170,54 @@ def forward(program: NDArray[np.int64], weights: Float32s, scratch: Float32s) ->
         kind, source, n_inputs, target, n_outputs, offset = program[index]
         inputs = scratch[source : source + n_inputs]
         outputs = scratch[target : target + n_outputs]
-        if kind == DENSE:
-            _dense(inputs, weights[offset:], outputs)
+        if kind in (DENSE, DENSE_RELU):
+            floor = np.float32(0 if kind == DENSE_RELU else -math.inf)
+            _dense(inputs, weights[offset:], floor, outputs)
         else:
             _elementwise(kind, weights[offset], inputs, outputs)
 
 
 @inlined
-def _dense(inputs: Float32s, weights: Float32s, outputs: Float32s) -> None:
+def _dense(inputs: Float32s, weights: Float32s, floor: Any, outputs: Float32s) -> None:
     done = at = 0
     while done + WIDE - NARROW < len(outputs):
         wide = load(weights, at, WIDE)
         for index in range(len(inputs)):
             at += WIDE
             wide = multiply_add(inputs[index], load(weights, at, WIDE), wide)
-        store(outputs, done, wide)
+        store(outputs, done, at_least(floor, wide))
         done, at = done + WIDE, at + WIDE
     while done < len(outputs):
-        narrow = load(weights, at, NARROW)
-        for index in range(len(inputs)):
-            at += NARROW
-            narrow = multiply_add(inputs[index], load(weights, at, NARROW), narrow)
-        store(outputs, done, narrow)
-        done, at = done + NARROW, at + NARROW
+        store(outputs, done, at_least(floor, _narrow_tile(inputs, weights[at:])))
+        done, at = done + NARROW, at + NARROW * (1 + len(inputs))
+
+
+@inlined
+def _narrow_tile(inputs: Float32s, tile: Float32s) -> Any:
+    """Sum in four chains: with one, each addition would wait for the last."""
+    a = load(tile, 0, NARROW)
+    b = c = d = zeros(NARROW)
+    index = 0
+    while index + 4 <= len(inputs):
+        at = NARROW * (1 + index)
+        a = multiply_add(inputs[index], load(tile, at, NARROW), a)
+        b = multiply_add(inputs[index + 1], load(tile, at + NARROW, NARROW), b)
+        c = multiply_add(inputs[index + 2], load(tile, at + 2 * NARROW, NARROW), c)
+        d = multiply_add(inputs[index + 3], load(tile, at + 3 * NARROW, NARROW), d)
+        index += 4
+    for rest in range(index, len(inputs)):
+        a = multiply_add(inputs[rest], load(tile, NARROW * (1 + rest), NARROW), a)
+    return add(add(a, b), add(c, d))
 
 
 @inlined
 def _elementwise(kind: int, scale: float, inputs: Float32s, outputs: Float32s) -> None:
-    if kind == RELU:  # Apart, so that the usual case is vectorised.
-        for index in range(len(inputs)):
-            outputs[index] = np.float32(0) if inputs[index] < 0 else inputs[index]
-        return
     for index in range(len(inputs)):
         x = inputs[index]
         if kind == RESCALE:
             outputs[index] = scale * x
+        elif kind == RELU:
+            outputs[index] = 0.0 if x < 0 else x
         elif kind == TANH:
             outputs[index] = math.tanh(x)
         elif kind == ELU:

@@ -9,6 +9,7 @@ from ponder.networks._keras import import_keras
 from ponder.networks.dense import (
     ACTIVATIONS,
     DENSE,
+    DENSE_RELU,
     RELU,
     RESCALE,
     DenseLayout,
@@ -94,6 +95,10 @@ class _Exporter:
             ):
                 bias = self._indices[id(layer.bias)] if layer.use_bias else -1
                 kernel = self._indices[id(layer.kernel)]
+                if layer.activation is import_keras().activations.relu:
+                    return self._append(
+                        DENSE_RELU, span, layer.units, kernel=kernel, bias=bias
+                    )
                 linear = self._append(
                     DENSE, span, layer.units, kernel=kernel, bias=bias
                 )

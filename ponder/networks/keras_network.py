@@ -125,13 +125,8 @@ class KerasNetwork(TrainableNetwork):
         return twin
 
     def predict(self, inputs: Nest) -> Nest:
-        if self._dense is None:
-            if self._model is None and self._layout is None:
-                self._build()
-            if self._layout is not None:
-                self._dense = DenseModel(self._layout, self.params)
-        encoded = self._encode(inputs)
-        outputs = self._dense.predict(encoded) if self._dense else self._call(encoded)
+        dense, encoded = self._dense_model(), self._encode(inputs)
+        outputs = dense.predict(encoded) if dense else self._call(encoded)
         return nested.rebuild(self.network_signature.output, outputs)
 
     def train(self, batches: Iterable[tuple[Nest, Nest]]) -> dict[str, float]:
@@ -161,6 +156,15 @@ class KerasNetwork(TrainableNetwork):
         require_shapes(arrays, variables, f"The arrays in {path}")
         for variable, array in zip(variables, arrays, strict=True):
             variable.assign(array)
+
+    def _dense_model(self) -> DenseModel | None:
+        if self._dense is None:
+            if self._model is None and self._layout is None:
+                self._build()
+            if self._layout is not None:
+                signature = self.network_signature.input
+                self._dense = DenseModel(self._layout, self.params, signature)
+        return self._dense
 
     def _variables(self) -> list[Any]:
         """The weights, the random states of layers such as dropout, and the optimiser's."""
@@ -226,6 +230,13 @@ class KerasNetwork(TrainableNetwork):
                 f"{name} has {len(given)} entries for {len(self._outputs)} outputs."
             )
         return list(given)
+
+
+def dense_model_of(network: Any) -> DenseModel | None:
+    """Return the dense model that is all there is to `network.predict`, if any."""
+    if getattr(network.predict, "__func__", None) is KerasNetwork.predict:
+        return network._dense_model()
+    return None
 
 
 def _head_names(outputs: Sequence[TensorSignature]) -> list[str]:

@@ -11,6 +11,7 @@ from gymnasium import Space
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import NetworkSignature
 from ponder.models.base import Ints, Model, Positions
+from ponder.networks.dense import DenseModel
 
 # Entered around each pass, for callbacks.
 PassContext = Callable[[], AbstractContextManager[Any]]
@@ -37,6 +38,9 @@ class Search(abc.ABC):
         self.streams = np.zeros(len(model.envs), np.uint64)
         self.n_passes = 0
         self.total_depth = 0
+
+    def offer_network(self, dense_model: Callable[[], DenseModel | None]) -> None:  # noqa: B027
+        """Be told how to get the agent's network, to run it without yielding."""
 
     def begin_episode(self, seat: int, seed: int) -> None:
         """Forget a seat's past, and restart its random stream."""

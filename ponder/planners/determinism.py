@@ -23,11 +23,22 @@ class DeterminismCheck:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._retries_left = MAX_RETRIES
+        self._suspicious = True
+
+    def wants_to_look(self) -> bool:
+        """Tell whether the next move should be run where `inspect` can see its steps."""
+        looks, self._suspicious = self._suspicious and self._retries_left > 0, False
+        return looks
+
+    def note_draws(self) -> None:
+        """Learn that steps drew random numbers."""
+        self._suspicious = True
 
     def inspect(self, step: tuple[Any, ...], reached: Positions) -> Coroutine[None]:
         """Check the results of `model.step(*step)`."""
         if self._retries_left <= 0 or not reached.by_chance.any():
             return
+        self.note_draws()
         rows = np.flatnonzero(reached.by_chance)
         self._retries_left -= len(rows)
         *arguments, seeds = (part[rows] for part in step)

@@ -26,11 +26,21 @@ RatingFunction = Callable[[Any, Any, float], Coroutine[Any]]
 
 @gin.configurable
 def rate_new_leaves_with_rollouts(
-    observation: Any, env: Any, discount: float, rollout_time_limit: int = 100
+    observation: Any,
+    env: Any,
+    discount: float,
+    rollout_time_limit: int = 100,
+    *,
+    seed: int | None = None,
 ) -> Coroutine[Floats]:
-    """Rate each action by one random rollout that begins with it."""
+    """Rate each action by one random rollout that begins with it.
+
+    An agent passes a `seed` from its own stream. Without one, it is drawn from the env.
+    """
+    if seed is None:
+        seed = int(env.np_random.integers(2**63))
     actions = DiscreteActions(env.action_space)
-    rng = np.random.default_rng(_draw_seed(env))
+    rng = np.random.default_rng(seed)
     qualities = np.zeros(actions.n)
     leaf = env.clone_state()
     for first in np.flatnonzero(legal_actions(env, actions)):
@@ -70,16 +80,6 @@ def rate_new_leaves_with_value_network(
     return qualities
 
 
-def _draw_seed(env: Any) -> int:
-    """Seed a rollout from the planner's stream, which the env holds as `np_random`."""
-    if not isinstance(getattr(env, "np_random", None), np.random.Generator):
-        raise PonderError(
-            "rate_new_leaves_with_rollouts draws from env.np_random, which this env "
-            "lacks. Inherit from gymnasium.Env, or use RolloutNewLeafRater."
-        )
-    return int(env.np_random.integers(2**63))
-
-
 @dataclasses.dataclass(frozen=True)
 class FunctionRater(NewLeafRater):
     """Calls a rating function with the env at each leaf, and merges its requests."""
@@ -113,7 +113,10 @@ class FunctionRater(NewLeafRater):
                     )
                     return np.full(shape, ratings.values)
             observation = nested.take(leaf.observations, 0)
-            coroutine = self.function(observation, model.lend(leaf, 0, seed), discount)
+            function: Any = self.function
+            if self._is(rate_new_leaves_with_rollouts):
+                function = functools.partial(function, seed=seed)
+            coroutine = function(observation, model.lend(leaf, 0, seed), discount)
             if not inspect.isgenerator(coroutine):
                 raise PonderError(
                     "rate_new_leaves_fn must be a generator function. If it needs no "

@@ -130,17 +130,8 @@ class ShootingSearch(Search):
             stop = min(start + size, planner.n_rollouts)
             if bandit:
                 weight = float(planner.exploration_weight)
-                _allot(
-                    orders,
-                    n_legal,
-                    qualities,
-                    priors,
-                    counts,
-                    weight,
-                    firsts,
-                    start,
-                    stop,
-                )
+                scaled = _rescale(qualities, counts, returns[:, :start])
+                _allot(orders, n_legal, scaled, priors, counts, weight, firsts, start, stop)
             else:
                 turns = np.arange(size) % n_legal[:, None]
                 firsts = np.take_along_axis(orders, turns, axis=1)
@@ -222,6 +213,14 @@ class ShootingSearch(Search):
         return read_outputs(output, self._heads, seats)
 
 
+def _rescale(qualities: Floats, counts: Floats, returns: Floats) -> Floats:
+    """Map the range of the returns so far to [0, 1]. Untried actions get 1."""
+    low = returns.min(axis=1, keepdims=True, initial=np.inf)
+    spread = returns.max(axis=1, keepdims=True, initial=-np.inf) - low
+    known = (counts > 0) & (spread > 0)
+    return np.divide(qualities - low, spread, out=np.ones_like(qualities), where=known)
+
+
 _puct = user_function(puct)
 
 
@@ -240,15 +239,6 @@ def _allot(
     """Fill `firsts[:, start:stop]` by PUCT, counting each choice as a visit at once."""
     for row in range(len(orders)):
         legal = orders[row, : n_legal[row]]
-        low, high = math.inf, -math.inf
-        for action in legal:
-            if counts[row, action]:
-                low = min(low, qualities[row, action])
-                high = max(high, qualities[row, action])
-        for action in legal:
-            known = counts[row, action] and high > low
-            scaled = (qualities[row, action] - low) / (high - low) if known else 1.0
-            qualities[row, action] = scaled
         for rollout in range(start, stop):
             best_score = -math.inf
             for action in legal:

@@ -157,7 +157,7 @@ def link(
     jobs: Ints,
     seeds: Seeds,
     leaves: Ints,
-    *steps: Any,
+    steps: tuple[Any, ...],
 ) -> int:
     """Attach the jobs' results, and list the new leaves that need a rating.
 

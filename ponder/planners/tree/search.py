@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,14 @@ from ponder.data.requests import Coroutine
 from ponder.data.signatures import NetworkSignature, TensorSignature
 from ponder.errors import PonderError, require_count, require_memory, require_range
 from ponder.models.base import Floats, Ints, Model, Positions, Seeds
+from ponder.models.compiled import CompiledModel
+from ponder.networks.dense import DenseModel
 from ponder.planners.base import Decisions, PassContext, Planner, Search
 from ponder.planners.determinism import DeterminismCheck
 from ponder.planners.raters import NewLeafRater
 from ponder.planners.tree import phases
 from ponder.planners.tree.forest import Settings, new_forest, tree_layout
+from ponder.planners.tree.fused import FusedLoop, can_fuse
 from ponder.planners.tree.reuse import place_roots
 from ponder.planners.tree.view import TreeView
 
@@ -96,6 +100,15 @@ class TreeSearch(Search):
         self._seeds = np.empty(n_trees * width, np.uint64)
         self._nothing = np.empty((n_trees * width, 0))
         self._check = DeterminismCheck(model) if planner.deterministic else None
+        self._fused: FusedLoop | None = None
+
+    def offer_network(self, dense_model: Callable[[], DenseModel | None]) -> None:
+        if can_fuse(self.model, self._planner.rater):
+            assert isinstance(self.model, CompiledModel)
+            self._fused = FusedLoop(
+                self.model, self._planner.rater, self._kernels.advance
+            )
+            self._dense_model = dense_model
 
     def begin_episode(self, seat: int, seed: int) -> None:
         super().begin_episode(seat, seed)
@@ -160,6 +173,15 @@ class TreeSearch(Search):
     def _run_passes(self, seats: Ints) -> Coroutine[None]:
         forest, settings, states = self._forest, self._settings, self._states
         jobs, seeds, leaves = self._jobs, self._seeds, self._leaves
+        if self._fused and not (self._check and self._check.wants_to_look()):
+            if (network := self._dense_model()) and self._fused.fits(network):
+                buffers = jobs, seeds, leaves
+                drew = self._fused.run(
+                    network, forest, settings, seats, states, buffers
+                )
+                if drew and self._check:
+                    self._check.note_draws()
+                return
         keyed = settings.graph_mode or settings.reuse_subtree
         while n := self._kernels.advance(forest, settings, seats, jobs, seeds):
             slots = jobs[phases.SLOT, :n]
@@ -173,7 +195,7 @@ class TreeSearch(Search):
             reached = yield from self.model.step(*step, keyed)
             if self._check:
                 yield from self._check.inspect(step, reached)
-            n_leaves = phases.link(forest, settings, jobs, seeds, leaves, *reached[4:])
+            n_leaves = phases.link(forest, settings, jobs, seeds, leaves, reached[4:])
             states[slots] = reached.states
             if n_leaves:
                 if n_leaves < n:

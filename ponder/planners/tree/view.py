@@ -113,4 +113,4 @@ class TreeView:
         while index != NONE:
             reward, child, count, index = self._outcomes[index].item()
             outcomes.append(OutcomeView(self._node(child), reward, count))
-        return tuple(sorted(outcomes, key=lambda outcome: -outcome.count))
+        return tuple(sorted(outcomes, key=lambda o: (-o.count, -o.child.visits)))

@@ -1,0 +1,85 @@
+"""What the benchmarks share."""
+
+import functools
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from ponder.agents import StochasticMCTSAgent
+from ponder.batch_steppers import BatchStats, LocalBatchStepper
+from ponder.data.requests import Coroutine
+from ponder.envs import CartPole
+from ponder.networks import KerasNetwork
+from ponder.planners import PolicyValueNewLeafRater
+
+N_MOVES = 50
+
+
+class OpeningAgent(StochasticMCTSAgent):
+    """Searches again and again from its start state, exactly as the peers do."""
+
+    def solve(self, env: Any, *args: Any, **kwargs: Any) -> Coroutine[Any]:
+        observation, _ = env.reset()
+        yield from self.reset(env, observation)
+        for _ in range(N_MOVES):
+            yield from self.act(observation)
+
+
+def puct_stepper(
+    n_trees: int, n_passes: int, env_class: Any = CartPole
+) -> LocalBatchStepper:
+    """PUCT with no subtree reuse, over an untrained 4-64-64-3 Keras network."""
+    agent_class = functools.partial(
+        OpeningAgent, n_passes, 0.99, PolicyValueNewLeafRater, reuse_subtree=False
+    )
+    env = env_class()
+    signature = agent_class().network_signature(env.observation_space, env.action_space)
+    network_fn = functools.partial(KerasNetwork, signature, seed=0)
+    stepper = LocalBatchStepper(env_class, agent_class, network_fn, n_trees, seed=0)
+    stepper.run_episode_batch(None)  # Compiles, and builds the network.
+    return stepper
+
+
+def time_stepper(stepper: LocalBatchStepper, seconds: float) -> BatchStats:
+    """Run whole batches for at least `seconds`, and add up their costs."""
+    total, start = BatchStats(), time.perf_counter()
+    while time.perf_counter() - start < seconds:
+        stepper.run_episode_batch(None)
+        total += stepper.stats
+    total.seconds = time.perf_counter() - start
+    return total
+
+
+def use_one_core() -> None:
+    """Pin this process, and those that it starts, to one core."""
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
+class Usage(NamedTuple):
+    """What a command cost."""
+
+    seconds: float
+    peak_bytes: int
+
+
+def run_ponder(*arguments: object) -> Usage:
+    """Run the `ponder` command in a new process, imports and all."""
+    command = [sys.executable, "-m", "ponder", *map(str, arguments)]
+    start = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if code := os.waitstatus_to_exitcode(status):
+        raise subprocess.CalledProcessError(code, command)
+    return Usage(time.perf_counter() - start, usage.ru_maxrss * 1024)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a Markdown table, each row as soon as it is ready."""
+    print("|", " | ".join(header), "|")
+    print("|" + "---|" * len(header))
+    for row in rows:
+        print("|", " | ".join(map(str, row)), "|", flush=True)
+    print()

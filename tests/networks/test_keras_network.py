@@ -1,0 +1,178 @@
+import random
+from functools import partial
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ponder.data import NetworkSignature, TensorSignature, nested, space_signature
+from ponder.errors import PonderError
+from ponder.networks import KerasNetwork, convnet, mlp
+from ponder.networks._keras import import_keras
+from ponder.networks.keras_network import dense_model_of
+
+VALUE, LOGITS = TensorSignature((1,)), TensorSignature((3,), logits=True)
+SIGNATURE = NetworkSignature(TensorSignature((5,)), (VALUE, LOGITS))
+ROWS = np.random.default_rng(0).normal(size=(70, 5)).astype(np.float32)
+TARGETS = ROWS[:, :1] * 2, np.eye(3)[ROWS[:, :3].argmax(axis=1)]
+
+
+def shaken(network):
+    """Biases start at zero, which would hide a kernel that ignored them."""
+    rng = np.random.default_rng(0)
+    network.params = [
+        w + 0.1 * rng.normal(size=w.shape).astype("f") for w in network.params
+    ]
+    return network
+
+
+def assert_matches_keras(network, rows=ROWS):
+    ours = nested.leaves(shaken(network).predict(rows))
+    theirs = nested.leaves(network.model.predict_on_batch([rows]))
+    for mine, expected in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(mine, expected, rtol=2e-4, atol=2e-5)
+
+
+@settings(max_examples=15)
+@given(
+    sizes=st.lists(st.sampled_from([1, 7, 8, 9, 56, 57, 64, 65, 130]), max_size=3),
+    activation=st.sampled_from(["relu", "tanh", "sigmoid", "elu", "silu", "linear"]),
+)
+def test_the_dense_kernel_matches_keras_at_any_batch_size(sizes, activation):
+    model_fn = partial(mlp, hidden_sizes=sizes, activation=activation, value_scale=3.0)
+    network = KerasNetwork(SIGNATURE, model_fn, seed=0)
+    assert dense_model_of(network) is not None
+    assert_matches_keras(network)
+    singly = nested.concatenate([network.predict(row[None]) for row in ROWS])
+    np.testing.assert_equal(singly, network.predict(ROWS))
+
+
+def users_model(kind, signature):
+    keras = import_keras()
+    layers = keras.layers
+
+    class Doubling(layers.Dense):
+        def call(self, inputs):
+            return 2 * super().call(inputs)
+
+    if kind == "shared":
+        inputs, twice = keras.Input((5,)), layers.Dense(5)
+        return keras.Model(inputs, layers.Dense(1)(twice(twice(inputs))))
+    middle = {
+        "sequential": layers.ReLU(),
+        "dropout": layers.Dropout(0.5),
+        "normalised": layers.LayerNormalization(),
+        "subclass": Doubling(4),
+        "gelu": layers.Activation("gelu"),
+    }[kind]
+    return keras.Sequential([layers.Dense(6, use_bias=False), middle, layers.Dense(1)])
+
+
+@pytest.mark.parametrize(
+    "kind", ["sequential", "dropout", "normalised", "subclass", "gelu", "shared"]
+)
+def test_only_understood_models_take_the_dense_route(kind):
+    network = KerasNetwork(SIGNATURE._replace(output=VALUE), partial(users_model, kind))
+    assert (dense_model_of(network) is not None) == (kind in ("sequential", "dropout"))
+    assert_matches_keras(network, np.tile(ROWS, (9, 1)))
+
+
+def test_training_fits_both_heads_and_predictions_follow():
+    network = KerasNetwork(SIGNATURE, learning_rate=0.01, seed=0)
+    network.predict(ROWS)
+    first = network.train([(ROWS, TARGETS)])
+    network.train([(ROWS, TARGETS)] * 150)
+    values, logits = network.predict(ROWS)
+    assert first.keys() == {"loss", "value_loss", "policy_loss"}
+    assert first["policy_loss"] == pytest.approx(np.log(3), abs=0.3)
+    np.testing.assert_allclose(values, TARGETS[0], atol=0.1)
+    assert (logits.argmax(axis=1) == TARGETS[1].argmax(axis=1)).all()
+
+
+def test_a_restored_network_trains_on_exactly(tmp_path):
+    make = partial(
+        KerasNetwork, SIGNATURE._replace(output=VALUE), partial(users_model, "dropout")
+    )
+    first, second, batches = make(seed=0), make(seed=1), [(ROWS, TARGETS[0])] * 3
+    first.train(batches)
+    first.save(tmp_path / "saved")
+    second.restore(tmp_path / "saved")
+    assert first.train(batches) == second.train(batches)
+    np.testing.assert_equal(list(first.params), list(second.params))
+
+
+def test_seeds_fix_the_weights_and_leave_the_global_generator_alone():
+    import_keras()
+    before = random.getstate()
+    a, b, c = (KerasNetwork(SIGNATURE, seed=seed).params[0] for seed in (1, 1, 2))
+    assert (a == b).all() and (a != c).all() and random.getstate() == before
+
+
+def test_params_are_copied_and_carry_a_dense_model():
+    source, target = KerasNetwork(SIGNATURE, seed=0), KerasNetwork(SIGNATURE, None)
+    target.params = params = source.params
+    params[0] *= 0
+    np.testing.assert_equal(target.predict(ROWS), source.predict(ROWS))
+    twin = source.clone()
+    source.train([(ROWS, TARGETS)])
+    np.testing.assert_equal(twin.predict(ROWS), target.predict(ROWS))
+
+
+def test_observations_are_encoded():
+    space = spaces.Dict(
+        cell=spaces.Discrete(3, start=-1),
+        pixels=spaces.Box(0, 255, (2,), np.uint8),
+        parts=spaces.Tuple([spaces.Text(5), spaces.MultiDiscrete([2, 2])]),
+    )
+    signature = NetworkSignature(space_signature(space), TensorSignature((9,)))
+    network = KerasNetwork(signature, partial(mlp, hidden_sizes=()))
+    network.params = [np.eye(9, dtype="f"), np.zeros(9, "f")]
+    batch = {
+        "cell": np.array([1]),
+        "parts": (np.array(["hi"], object), np.array([[1, 0]])),
+        "pixels": np.array([[255, 51]], np.uint8),
+    }
+    expected = [[0, 0, 1, 0, 1, 1, 0, 1, 0.2]]
+    np.testing.assert_allclose(network.predict(batch), expected, atol=1e-6)
+    with pytest.raises(PonderError, match="2 is outside its space"):
+        network.predict(batch | {"cell": np.array([2])})
+
+
+def test_convnet_learns_which_half_is_lit():
+    space = spaces.Dict(
+        image=spaces.Box(0, 255, (6, 6), np.uint8), extra=spaces.Discrete(2)
+    )
+    signature = NetworkSignature(space_signature(space), {"side": VALUE})
+    network = KerasNetwork(
+        signature, partial(convnet, filters=(4,)), "adam", 0.01, seed=0
+    )
+    images = np.zeros((2, 6, 6), np.uint8)
+    images[0, :3] = images[1, 3:] = 255
+    inputs, sides = {"image": images, "extra": np.zeros(2, int)}, np.array([[-1], [1]])
+    network.train([(inputs, {"side": sides})] * 80)
+    np.testing.assert_allclose(network.predict(inputs)["side"], sides, atol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (lambda n: n().predict(ROWS[:, :4]), "input has the wrong shape"),
+        (
+            lambda n: n(partial(users_model, "gelu")).predict(ROWS),
+            "output has the wrong",
+        ),
+        (lambda n: n(convnet).predict(ROWS), "needs an image"),
+        (lambda n: n(optimizer="adm").predict(ROWS), "Did you mean 'adam'"),
+        (lambda n: n(loss=["mse"]), "1 entries for 2 outputs"),
+        (lambda n: setattr(n(), "params", [np.zeros(3)]), "params have shapes"),
+        (
+            lambda n: n().train([(ROWS, (TARGETS[0] * np.nan, TARGETS[1]))]),
+            "loss is nan",
+        ),
+    ],
+)
+def test_mistakes_are_named(use, message):
+    with pytest.raises(PonderError, match=message):
+        use(partial(KerasNetwork, SIGNATURE))

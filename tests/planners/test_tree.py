@@ -1,0 +1,236 @@
+"""What the tree searches do, pass by pass."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ponder import planners, testing
+from ponder.agents import DeterministicMCTSAgent, StochasticMCTSAgent
+from ponder.envs import CartPole
+from ponder.errors import PonderError
+from ponder.testing import TabularEnv
+from tests.helpers import (
+    PLANNERS,
+    FunctionNetwork,
+    World,
+    begin,
+    drive,
+    first_move,
+    mcts,
+    table_network,
+)
+
+
+def binary_tree():
+    return World(lambda state, action, rng: (2 * state + 1 + action, 0, False))
+
+
+def reachable(tree):
+    nodes = {tree.root.index: tree.root}
+    for node in (pending := [tree.root]):
+        for edge in node.edges:
+            for outcome in edge.outcomes:
+                if (
+                    nodes.setdefault(outcome.child.index, outcome.child)
+                    is outcome.child
+                ):
+                    pending.append(outcome.child)
+    return list(nodes.values())
+
+
+def test_deterministic_expansion_asks_for_all_children_at_once():
+    network = table_network({0: 1.0, 1: 2.0, 2: 6.0, 5: 4.0, 6: 0.0})
+    agent = DeterministicMCTSAgent(2, discount=0.5, seed=0)
+    action, info = first_move(agent, binary_tree(), network)
+    assert [batch.tolist() for batch in network.batches] == [[0], [1, 2], [5, 6]]
+    assert action == 1
+    assert info["value"] == pytest.approx((1 + 3 + 1) / 3)
+    assert info["qualities"].tolist() == [1.0, 0.5 * (6 + 2) / 2]
+
+
+def test_a_dead_end_backs_up_its_value_and_an_action_is_still_played():
+    env = TabularEnv(0, 2, {0: {1: (0, 0, False)}})
+    action, info = first_move(DeterministicMCTSAgent(3, dead_end_value=-8), env)
+    assert (action, info["value"]) == (1, -6)
+
+
+def test_loops_are_taken_if_allowed():
+    env = TabularEnv(0, 2, {0: {0: (0, 1, False), 1: (1, 0.5, True)}})
+    assert first_move(DeterministicMCTSAgent(avoid_loops=False), env)[0] == 0
+    assert first_move(DeterministicMCTSAgent(avoid_loops=True), env)[0] == 1
+
+
+def test_equal_states_are_rated_once_in_an_episode():
+    env = World(lambda state, action, rng: ((state + 2 * action - 1) % 6, 0, False))
+    agent, network = DeterministicMCTSAgent(5, seed=0), table_network({})
+    drive(agent.solve(env, time_limit=30), agent, env, network)
+    assert sorted(np.concatenate(network.batches)) == list(range(6))
+
+
+@pytest.mark.parametrize(("name", "n_nodes"), [("deterministic_sts", 13), ("sts", 7)])
+def test_shoot_tree_search_expands_leaves_in_a_row(name, n_nodes):
+    agent = PLANNERS[name](2, seed=0)
+    first_move(agent, binary_tree())
+    assert agent.last_tree.n_nodes == n_nodes
+    assert agent.last_tree.root.visits == 3
+
+
+@pytest.mark.parametrize(("graph_mode", "n_nodes"), [(True, 3), (False, 7)])
+def test_graph_mode_merges_equal_states(graph_mode, n_nodes):
+    env = World(lambda state, action, rng: (state - 1, 1, state == -1))
+    agent = StochasticMCTSAgent(100, graph_mode=graph_mode, seed=0)
+    first_move(agent, env)
+    assert agent.last_tree.n_nodes == n_nodes  # -1 and -2 have the same Python hash.
+
+
+@pytest.mark.parametrize("change", ["none", "other_action", "teleport", "reuse_off"])
+def test_the_subtree_is_kept_only_if_it_is_the_real_state(change):
+    env = binary_tree()
+    agent = mcts(planners.PolicyValueNewLeafRater)(
+        20, reuse_subtree=change != "reuse_off"
+    )
+    action, _ = first_move(agent, env)
+    action = 1 - action if change == "other_action" else action
+    kept = agent.last_tree.root.edges[action].outcomes[0].child.visits
+    observation, *_ = env.step(action)
+    if change == "teleport":
+        env.state = 50
+    drive(agent.act(observation), agent, env)
+    expected = 20 + (kept if change in ("none", "other_action") else 1)
+    assert kept > 1 and agent.last_tree.root.visits == expected
+
+
+@given(
+    name=st.sampled_from(
+        ["policy_value", "graph", "graph_value", "sts", "deterministic"]
+    ),
+    n_passes=st.integers(1, 12),
+    spare=st.integers(0, 30),
+    noisy=st.booleans(),
+)
+def test_a_small_forest_stays_consistent_over_an_episode(name, n_passes, spare, noisy):
+    noisy &= name != "deterministic"
+
+    def rule(state, action, rng):
+        return (
+            (3 * state + action + (rng.integers(3) if noisy else 0)) % 97,
+            action,
+            False,
+        )
+
+    max_nodes = 2 + 3 * n_passes + spare
+    env, agent = World(rule), PLANNERS[name](n_passes, max_nodes=max_nodes, seed=0)
+    observation = begin(agent, env)
+    for _ in range(15):
+        action, info = drive(agent.act(observation), agent, env)
+        tree = agent.last_tree
+        assert tree.n_nodes <= max_nodes
+        assert info["action_histogram"].sum() == pytest.approx(1)
+        for node in reachable(tree):
+            assert [edge.action for edge in node.edges] == [0, 1]
+            state = tree._states[node.index][0][0]
+            for edge in node.edges:
+                for outcome in edge.outcomes:
+                    child = tree._states[outcome.child.index][0][0]
+                    assert (child - 3 * state - edge.action) % 97 <= 2 * noisy
+                    assert outcome.reward == edge.action
+        observation, *_ = env.step(action)
+
+
+def test_last_tree_is_a_copy():
+    env, agent = CartPole(), StochasticMCTSAgent(10, seed=0)
+    assert agent.last_tree is None
+    action, info = first_move(agent, env)
+    tree = agent.last_tree
+    drive(agent.act(env.step(action)[0]), agent, env)
+    assert [edge.visits / 10 for edge in tree.root.edges] == list(
+        info["action_histogram"]
+    )
+    assert tree.principal_line()[0].action == action
+    with pytest.raises(AttributeError):
+        tree.root.value = 0
+
+
+def fixed_prior(*probabilities):
+    logits = np.log(probabilities)
+    return FunctionNetwork(
+        lambda x: (np.zeros((len(x), 1)), np.tile(logits, (len(x), 1)))
+    )
+
+
+def test_visits_follow_the_prior_and_moves_follow_the_temperature():
+    env = TabularEnv(0, 2, {0: {0: (1, 0, True), 1: (1, 0, True)}})
+    moves = {}
+    for temperature in (0, 0.5, 1):
+        agent = PLANNERS["policy_value"](100, temperature=temperature, seed=0)
+        results = [first_move(agent, env, fixed_prior(0.25, 0.75)) for _ in range(400)]
+        assert results[0][1]["action_histogram"] == pytest.approx(
+            [0.25, 0.75], abs=0.011
+        )
+        moves[temperature] = np.mean([action for action, _ in results])
+    assert moves == pytest.approx({0: 1, 0.5: 0.9, 1: 0.75}, abs=0.06)
+
+
+def test_root_noise_is_dirichlet():
+    env = TabularEnv(0, 2, {0: {0: (1, 0, True), 1: (1, 0, True)}})
+    agent = PLANNERS["policy_value"](
+        200, root_noise_weight=1, root_noise_concentration=0.5, seed=0
+    )
+    shares = [first_move(agent, env)[1]["action_histogram"][0] for _ in range(500)]
+    assert np.mean(shares) == pytest.approx(0.5, abs=0.05)
+    assert np.var(shares) == pytest.approx(1 / 8, abs=0.015)
+
+
+def test_a_users_selection_rule_steers_the_search():
+    def worst_first(quality, prior, visits, parent_visits, exploration_weight):
+        return 2.0 if visits == 0 else -quality
+
+    env = TabularEnv(0, 2, {0: {0: (1, 1, True), 1: (1, 0, True)}})
+    _, info = first_move(StochasticMCTSAgent(10, selection_rule=worst_first), env)
+    assert info["action_histogram"].tolist() == [0.1, 0.9]
+
+
+def test_a_rating_function_is_called_with_the_env_at_the_leaf():
+    seen = []
+
+    def prefer_right(observation, env, discount):
+        seen.append((observation, env.state, discount))
+        env.step(0)
+        return [0.0, 1.0]
+        yield
+
+    env = binary_tree()
+    agent = StochasticMCTSAgent(2, 1.0, rate_new_leaves_fn=prefer_right)
+    action, _ = testing.run_without_suspensions(agent.act(begin(agent, env)))
+    assert (action, env.state) == (1, 0)
+    assert seen == [(0, 0, 1.0), (2, 2, 1.0), (6, 6, 1.0)]
+
+
+@pytest.mark.parametrize(
+    ("qualities", "message"), [([1.0], "wrong shape"), ([0, np.nan], "returned NaN")]
+)
+def test_a_faulty_rating_function_is_named(qualities, message):
+    def rate(observation, env, discount):
+        return qualities
+        yield
+
+    with pytest.raises(PonderError, match=f"rate_new_leaves_fn.*{message}"):
+        first_move(StochasticMCTSAgent(rate_new_leaves_fn=rate), CartPole())
+
+
+class PositionRater(planners.NewLeafRater):
+    def __init__(self, scale=1.0):
+        self.scale = scale
+
+    def rate(self, leaves, model, discount, seeds):
+        return planners.Ratings(values=self.scale * (leaves.observations == 2))
+        yield
+
+
+def test_a_users_rater_is_used_and_checked():
+    assert first_move(mcts(PositionRater)(3), binary_tree())[0] == 1
+    with pytest.raises(PonderError, match="PositionRater returned NaN"):
+        first_move(mcts(partial(PositionRater, np.nan))(3), binary_tree())

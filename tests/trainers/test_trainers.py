@@ -1,0 +1,152 @@
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ponder.data import Episode, NetworkSignature, TensorSignature, Transition
+from ponder.errors import PonderError
+from ponder.networks import DummyNetwork, KerasNetwork, mlp
+from ponder.trainers import (
+    BalancedReplay,
+    SupervisedTrainer,
+    TDTrainer,
+    UniformReplay,
+    targets,
+)
+from ponder.trainers.ring import Ring
+
+STATE = TensorSignature((), np.int64, categories=range(10))
+SIGNATURE = NetworkSignature(STATE, TensorSignature((1,)))
+
+
+def episode_of(rewards, truncated=False, solved=None, **agent_info):
+    steps = np.arange(len(rewards))
+    info = {key: np.array(values) for key, values in agent_info.items()}
+    batch = Transition(
+        steps, 0 * steps, np.array(rewards, float), steps == steps[-1], steps + 1, info
+    )
+    return Episode(batch, sum(rewards), solved, truncated)
+
+
+def test_targets_by_hand():
+    episode = episode_of([1, 2, 4], solved=True, value=[7, 8, 16])
+    cut = episode._replace(truncated=True)
+    for target, expected in [
+        (targets.target_return(episode), [7, 6, 4]),
+        (targets.target_discounted_return(episode, 0.5), [3, 4, 4]),
+        (targets.target_solved(episode), [1, 1, 1]),
+        (targets.target_value(episode), [7, 8, 16]),
+        (targets.target_lambda_return(episode, 0.5, 1), [3, 4, 4]),
+        (targets.target_lambda_return(episode, 0.5, 0), [5, 10, 4]),
+        (targets.target_lambda_return(episode, 0.5, 0.5), [4.75, 7, 4]),
+        (targets.target_lambda_return(cut, 0.5, 1), [6, 10, 16]),
+    ]:
+        assert target.tolist() == [[value] for value in expected]
+
+
+@given(capacity=st.integers(1, 8), sizes=st.lists(st.integers(0, 20), max_size=6))
+def test_the_ring_keeps_the_latest_rows_in_place(capacity, sizes):
+    ring, total = Ring([TensorSignature((), np.uint8)], capacity), 0
+    for size in sizes:
+        ring.add([np.arange(total, total + size)])
+        total += size
+    (rows,) = ring.take(np.arange(ring.size))
+    assert rows.dtype == np.uint8 and ring.cursor == total % capacity
+    assert rows.tolist() == sorted(range(total)[-capacity:], key=lambda n: n % capacity)
+
+
+def test_uniform_and_balanced_sampling():
+    shares = []
+    for replay in (UniformReplay(STATE, seed=0), BalancedReplay(STATE, seed=0)):
+        with pytest.raises(PonderError, match="empty"):
+            replay.sample(1)
+        replay.add(np.zeros(90), episode_of([0], solved=False))
+        assert not replay.sample(5).any()
+        replay.add(np.ones(10), episode_of([0], solved=True))
+        shares.append(np.mean([replay.sample(3) for _ in range(1000)]))
+    assert shares == pytest.approx([0.1, 0.5], abs=0.02)
+
+
+class Recorder(DummyNetwork):
+    """Values a state at `params` times its number, and keeps the targets it is given."""
+
+    params = np.array(10.0)
+
+    def predict(self, inputs):
+        return self.params * inputs[:, None]
+
+    def train(self, batches):
+        for inputs, labels in batches:
+            self.targets = dict(
+                sorted(zip(inputs.tolist(), labels[:, 0].tolist(), strict=True))
+            )
+        return {}
+
+
+@pytest.mark.parametrize(
+    ("n_steps", "truncated", "expected"),
+    [
+        (1, False, [6, 12, 4]),
+        (2, False, [7, 4, 4]),
+        (2, True, [7, 11.5, 19]),
+        (9, True, [6.75, 11.5, 19]),
+    ],
+)
+def test_td_targets_by_hand(n_steps, truncated, expected):
+    trainer = TDTrainer(SIGNATURE, n_steps, 0.5, n_steps_per_epoch=1, seed=0)
+    trainer.add_episode(episode_of([1, 2, 4], truncated))
+    trainer.train_epoch(network := Recorder())
+    assert list(network.targets.values()) == expected
+
+
+@pytest.mark.parametrize(("polyak", "expected"), [(None, 30), (0.75, 15), (1, 10)])
+def test_td_bootstraps_when_sampled_from_the_target_network(polyak, expected):
+    trainer = TDTrainer(SIGNATURE, 1, 1.0, polyak, n_steps_per_epoch=1)
+    trainer.add_episode(episode_of([0], truncated=True))
+    trainer.train_epoch(network := Recorder())
+    network.params = np.array(30.0)
+    trainer.train_epoch(network)
+    assert network.targets == {0: expected}
+
+
+@pytest.mark.parametrize(
+    "trainer_class",
+    [
+        partial(
+            SupervisedTrainer,
+            target=partial(targets.target_discounted_return, discount=0.5),
+        ),
+        partial(TDTrainer, n_steps=1, discount=0.5),
+        partial(TDTrainer, n_steps=2, discount=0.5, polyak=0.8),
+    ],
+)
+def test_a_keras_network_learns_a_chains_values(trainer_class):
+    network = KerasNetwork(SIGNATURE, partial(mlp, hidden_sizes=()), "sgd", 0.3, seed=0)
+    trainer = trainer_class(SIGNATURE, n_steps_per_epoch=150, seed=0)
+    trainer.add_episode(episode_of([1, 2, 4]))
+    assert trainer.train_epoch(network)["loss"] > 0
+    assert network.predict(np.arange(3))[:, 0] == pytest.approx([3, 4, 4], abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "message"),
+    [
+        ({"target": (targets.target_return,) * 2}, "each of 1 network outputs"),
+        ({"target": targets.target_qualities}, r"target_qualities has shape \(1, 2\)"),
+        ({"target": targets.target_value}, r"needs agent_info\['value'\]"),
+        ({"target": targets.target_solved}, "solved"),
+        ({"target": lambda episode: [[np.nan]]}, "NaN"),
+        (
+            {"replay_class": partial(UniformReplay, capacity=10**13)},
+            "need 120,000.0 GB",
+        ),
+        ({"batch_size": 0}, "batch_size"),
+    ],
+)
+def test_mistakes_are_named(kwargs, message):
+    with pytest.raises(PonderError, match=message):
+        SupervisedTrainer(SIGNATURE, **kwargs).add_episode(
+            episode_of([1], qualities=[[1, 2]])
+        )
