@@ -28,9 +28,7 @@ class OpeningAgent(StochasticMCTSAgent):
             yield from self.act(observation)
 
 
-def puct_stepper(
-    n_trees: int, n_passes: int, env_class: Any = CartPole
-) -> LocalBatchStepper:
+def puct_stepper(n_trees: int, n_passes: int, env_class: Any = CartPole) -> LocalBatchStepper:
     """PUCT with no subtree reuse, over an untrained 4-64-64-3 Keras network."""
     agent_class = functools.partial(
         OpeningAgent, n_passes, 0.99, PolicyValueNewLeafRater, reuse_subtree=False

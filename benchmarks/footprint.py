@@ -8,13 +8,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.common import (
-    print_table,
-    puct_stepper,
-    run_ponder,
-    time_stepper,
-    use_one_core,
-)
+from benchmarks.common import print_table, puct_stepper, run_ponder, time_stepper, use_one_core
 from ponder import testing
 from ponder.agents import DeterministicMCTSAgent, StochasticMCTSAgent
 from ponder.envs import CartPole
@@ -28,9 +22,7 @@ class EndlessCartPole(CartPole):
     """Never falls, so that any agent lasts, and no state repeats."""
 
     @staticmethod
-    def transition(
-        state: Any, action: int, params: Any, stream: Any
-    ) -> tuple[float, bool]:
+    def transition(state: Any, action: int, params: Any, stream: Any) -> tuple[float, bool]:
         state[0] = 0.5 * state[0] + action
         state[1] += 1e-4
         return 1.0, False
@@ -60,9 +52,7 @@ def batch_seconds(n_trees: int) -> float:
 def main() -> None:
     """Print the figures."""
     with tempfile.TemporaryDirectory() as folder:
-        usage = run_ponder(
-            "train", "cartpole_mcts", "--seed=0", "--output-dir", Path(folder)
-        )
+        usage = run_ponder("train", "cartpole_mcts", "--seed=0", "--output-dir", Path(folder))
     print(f"Peak memory of cartpole_mcts: {usage.peak_bytes / 1e9:.2f} GB\n")
 
     use_one_core()
@@ -77,16 +67,12 @@ def main() -> None:
     print_table(
         ["MB at step", *(f"{step:,}" for step in range(1000, N_STEPS + 1, 1000))],
         (
-            episode_memory(
-                f"{name}, {model.__name__}", agent(20, model_class=model, seed=0)
-            )
+            episode_memory(f"{name}, {model.__name__}", agent(20, model_class=model, seed=0))
             for name, agent in agents.items()
             for model in (CompiledModel, ClonedModel)
         ),
     )
-    print(
-        f"640 trees take {batch_seconds(640) / batch_seconds(64):.1f}× the time of 64"
-    )
+    print(f"640 trees take {batch_seconds(640) / batch_seconds(64):.1f}× the time of 64")
 
 
 if __name__ == "__main__":

@@ -60,10 +60,7 @@ def user_function(function: F) -> F:
     plain = getattr(function, "py_func", function)
     # Indexing past an array is an error in Python, and must not corrupt a search.
     return cast(
-        F,
-        numba.njit(
-            _renamed(plain), _nrt=True, forceinline=True, boundscheck=True, **_OPTIONS
-        ),
+        F, numba.njit(_renamed(plain), _nrt=True, forceinline=True, boundscheck=True, **_OPTIONS)
     )
 
 

@@ -55,17 +55,13 @@ def require_count(name: str, value: Any, minimum: int = 1) -> None:
     """Refuse anything but an integer of at least `minimum`."""
     whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
     if not whole or value < minimum:
-        raise PonderError(
-            f"{name} must be an integer of at least {minimum}, not {value!r}."
-        )
+        raise PonderError(f"{name} must be an integer of at least {minimum}, not {value!r}.")
 
 
 def require_range(name: str, value: Any, low: float, high: float = math.inf) -> None:
     """Refuse anything but a finite number in [low, high]."""
     if not (
-        isinstance(value, numbers.Real)
-        and math.isfinite(value)
-        and low <= float(value) <= high
+        isinstance(value, numbers.Real) and math.isfinite(value) and low <= float(value) <= high
     ):
         bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
         raise PonderError(f"{name} must be a finite number {bounds}, not {value!r}.")

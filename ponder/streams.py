@@ -91,18 +91,14 @@ def fill_seeds(
         seeds[row] = new_seed(streams[owners[row] : owners[row] + 1])
 
 
-def draw_seeds(
-    streams: NDArray[np.uint64], owners: NDArray[np.int64]
-) -> NDArray[np.uint64]:
+def draw_seeds(streams: NDArray[np.uint64], owners: NDArray[np.int64]) -> NDArray[np.uint64]:
     """Return one seed for each of `owners`, an index into `streams` [n_streams]."""
     seeds = np.empty(len(owners), np.uint64)
     fill_seeds(streams, owners, seeds)
     return seeds
 
 
-def draw_uniforms(
-    streams: NDArray[np.uint64], owners: NDArray[np.int64]
-) -> NDArray[np.float64]:
+def draw_uniforms(streams: NDArray[np.uint64], owners: NDArray[np.int64]) -> NDArray[np.float64]:
     """Return one float in [0, 1) for each of `owners`, as `uniform` would draw it."""
     return (draw_seeds(streams, owners) >> np.uint64(11)) * 2.0**-53
 

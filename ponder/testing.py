@@ -59,9 +59,7 @@ def run_with_network(coroutine: Coroutine[T], network: Network) -> T:
     return _drive(coroutine, {RequestType.AGENT_PREDICTION: network.predict})
 
 
-def _drive(
-    coroutine: Coroutine[T], answers: Mapping[RequestType, Callable[[Any], Any]]
-) -> T:
+def _drive(coroutine: Coroutine[T], answers: Mapping[RequestType, Callable[[Any], Any]]) -> T:
     answer = None
     with contextlib.closing(coroutine):
         while True:
@@ -96,13 +94,10 @@ class TabularEnv(ModelEnv):
         self._init_state = self._state = init_state
         self._transitions = transitions
         reached = [step[0] for steps in transitions.values() for step in steps.values()]
-        self.states: list[Any] = list(
-            dict.fromkeys([init_state, *transitions, *reached])
-        )
+        self.states: list[Any] = list(dict.fromkeys([init_state, *transitions, *reached]))
         numbered = all(isinstance(state, int | np.integer) for state in self.states)
         self._observations = {
-            state: int(state) if numbered else index
-            for index, state in enumerate(self.states)
+            state: int(state) if numbered else index for index, state in enumerate(self.states)
         }
         low, high = min(self._observations.values()), max(self._observations.values())
         self.observation_space = spaces.Discrete(high - low + 1, start=low)

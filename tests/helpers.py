@@ -28,9 +28,7 @@ STOCHASTIC_PLANNERS = {
     "quality": mcts(planners.QualityNetworkNewLeafRater),
     "policy_value": mcts(planners.PolicyValueNewLeafRater),
     "rollout_fn": mcts(
-        rate_new_leaves_fn=partial(
-            planners.rate_new_leaves_with_rollouts, rollout_time_limit=10
-        )
+        rate_new_leaves_fn=partial(planners.rate_new_leaves_with_rollouts, rollout_time_limit=10)
     ),
     "value_fn": mcts(rate_new_leaves_fn=planners.rate_new_leaves_with_value_network),
     "graph": mcts(graph_mode=True),
@@ -72,13 +70,9 @@ def solve(agent, env, network=None, **kwargs):
     return drive(agent.solve(env, **kwargs), agent, env, network)
 
 
-def play(
-    env_class, agent_class, n_envs=3, network_class=DummyNetwork, seed=0, **kwargs
-):
+def play(env_class, agent_class, n_envs=3, network_class=DummyNetwork, seed=0, **kwargs):
     network_fn = partial(network_class, signature_of(agent_class(), env_class()))
-    with LocalBatchStepper(
-        env_class, agent_class, network_fn, n_envs, seed=seed
-    ) as stepper:
+    with LocalBatchStepper(env_class, agent_class, network_fn, n_envs, seed=seed) as stepper:
         return stepper.run_episode_batch(None, **kwargs)
 
 
@@ -101,9 +95,7 @@ class FunctionNetwork(Network):
 
 
 def table_network(values, default=0.0):
-    return FunctionNetwork(
-        lambda states: np.array([[values.get(s, default)] for s in states])
-    )
+    return FunctionNetwork(lambda states: np.array([[values.get(s, default)] for s in states]))
 
 
 class World(gymnasium.Env):

@@ -130,9 +130,7 @@ class OnlineAgent(Agent):
                 observation, reward, terminated, truncated, info = env.step(action)
                 self.env_seconds += time.perf_counter() - start
                 if not math.isfinite(reward := as_reward(reward)):
-                    raise PonderError(
-                        f"The env returned a NaN or infinite reward: {reward}."
-                    )
+                    raise PonderError(f"The env returned a NaN or infinite reward: {reward}.")
                 self._steps_left -= 1
                 done = bool(terminated or truncated or not self._steps_left)
                 observations.append(stacker.copy(observation))

@@ -20,12 +20,7 @@ class AgentCallback:
         """Called in `solve`, after the last step."""
 
     def on_real_step(
-        self,
-        agent_info: dict[str, Any],
-        action: Any,
-        observation: Any,
-        reward: float,
-        done: bool,
+        self, agent_info: dict[str, Any], action: Any, observation: Any, reward: float, done: bool
     ) -> None:
         """Called in `solve` after each step, with the observation that it gave."""
 
@@ -35,9 +30,7 @@ class AgentCallback:
     def on_pass_end(self) -> None:
         """Called after each pass of a search."""
 
-    def on_model_step(
-        self, action: Any, observation: Any, reward: float, done: bool
-    ) -> None:
+    def on_model_step(self, action: Any, observation: Any, reward: float, done: bool) -> None:
         """Called after each imagined step, those of rollouts included."""
 
 

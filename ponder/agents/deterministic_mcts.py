@@ -29,6 +29,7 @@ class DeterministicMCTSAgent(MCTSAgent):
         dead_end_value: What a node with no child left backs up.
         n_leaves_to_expand: How many leaves a pass expands in a row. Above 1 this is
             Shoot Tree Search.
+        epsilon: The chance of playing a random legal action instead, to explore.
         reuse_subtree: Whether the graph lasts from one move to the next.
         max_nodes: Bounds the graph. When it is full, the nodes nearest the root stay.
         model_class: Overrides the choice between the compiled and the cloned model.
@@ -42,6 +43,7 @@ class DeterministicMCTSAgent(MCTSAgent):
         dead_end_value: float = -2,
         n_leaves_to_expand: int = 1,
         *,
+        epsilon: float = 0.0,
         reuse_subtree: bool = True,
         max_nodes: int | None = None,
         model_class: type[Model] | None = None,
@@ -50,6 +52,7 @@ class DeterministicMCTSAgent(MCTSAgent):
         callback_classes: CallbackClasses = (),
     ) -> None:
         require_range("dead_end_value", dead_end_value, -math.inf)
+        require_range("epsilon", epsilon, 0, 1)
         settings = Settings(
             discount,
             n_leaves_to_expand,
@@ -57,13 +60,13 @@ class DeterministicMCTSAgent(MCTSAgent):
             reuse_subtree=reuse_subtree,
             avoid_loops=avoid_loops,
             dead_end_value=dead_end_value,
+            epsilon=epsilon,
         )
-        planner = TreePlanner(
-            DETERMINISTIC, LeafValueRater(), settings, n_passes, True, max_nodes
-        )
+        planner = TreePlanner(DETERMINISTIC, LeafValueRater(), settings, n_passes, True, max_nodes)
         super().__init__(planner, model_class, action_space, seed, callback_classes)
 
     def for_evaluation(self, search: bool = True) -> Agent:
+        self._replan(settings=self.planner.settings._replace(epsilon=0.0))
         if not search:
             self._look_one_step_ahead()
         return self

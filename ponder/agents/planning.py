@@ -43,15 +43,10 @@ class PlanningGroup:
         model = first.model_class_for(envs[0])(envs, first.actions_in(envs[0]))
         listeners = [hooks(agent.callbacks, "on_model_step") for agent in agents]
         if any(listeners):
-            model = ObservedModel(
-                model, [functools.partial(_call, h) for h in listeners]
-            )
+            model = ObservedModel(model, [functools.partial(_call, h) for h in listeners])
         self.search = first.planner.start(model)
         self._pass_hooks = [
-            (
-                hooks(agent.callbacks, "on_pass_begin"),
-                hooks(agent.callbacks, "on_pass_end"),
-            )
+            (hooks(agent.callbacks, "on_pass_begin"), hooks(agent.callbacks, "on_pass_end"))
             for agent in agents
         ]
         self._watches_passes = any(begin or end for begin, end in self._pass_hooks)
@@ -60,9 +55,7 @@ class PlanningGroup:
         """Choose a move for each request."""
         _, seats, observations = zip(*requests, strict=True)
         limits = [self.agents[seat]._steps_left for seat in seats]
-        each_pass = (
-            functools.partial(self._pass, seats) if self._watches_passes else None
-        )
+        each_pass = functools.partial(self._pass, seats) if self._watches_passes else None
         model = self.search.model
         with model.imagine(np.array(seats, np.int64), observations, limits) as roots:
             if not (movable := roots.masks.any(axis=1)).all():
@@ -150,9 +143,7 @@ class PlanningAgent(OnlineAgent):
 
     def model_class_for(self, env: Any) -> type[Model]:
         """Return the given model class, or else the fastest that is true to `env`."""
-        return self._model_class or (
-            CompiledModel if runs_compiled(env) else ClonedModel
-        )
+        return self._model_class or (CompiledModel if runs_compiled(env) else ClonedModel)
 
     def actions_in(self, env: Any) -> DiscreteActions:
         """Number the actions that the agent has in `env`."""
@@ -195,7 +186,5 @@ class MCTSAgent(PlanningAgent):
 
     def _look_one_step_ahead(self) -> None:
         """A value network alone can act only by comparing the root's children."""
-        settings = self.planner.settings._replace(
-            n_leaves_to_expand=1, reuse_subtree=False
-        )
+        settings = self.planner.settings._replace(n_leaves_to_expand=1, reuse_subtree=False)
         self._replan(n_passes=1, settings=settings)

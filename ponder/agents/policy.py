@@ -12,12 +12,7 @@ from ponder.data.actions import DiscreteActions, can_number
 from ponder.data.observations import ObservationStacker, without_info
 from ponder.data.outputs import read_output, read_outputs
 from ponder.data.requests import Coroutine
-from ponder.data.signatures import (
-    VALUE,
-    NetworkSignature,
-    logits_signature,
-    space_signature,
-)
+from ponder.data.signatures import VALUE, NetworkSignature, logits_signature, space_signature
 from ponder.envs.masks import empty_mask_error, legal_actions
 from ponder.errors import require_range
 from ponder.planners.sampling import action_probabilities, sample_actions
@@ -106,9 +101,7 @@ class PolicyAgent(OnlineAgent):
         mask = _real_mask(self.env, self._actions)
         probabilities = action_probabilities(logits, mask[None], self._temperature)
         (action,) = sample_actions(probabilities, self.rng.random(1)).tolist()
-        return self._actions.decode(action), info | {
-            "action_histogram": probabilities[0]
-        }
+        return self._actions.decode(action), info | {"action_histogram": probabilities[0]}
 
 
 def _real_mask(env: Any, actions: DiscreteActions) -> np.ndarray:

@@ -136,6 +136,4 @@ def _make_rater(
             "new_leaf_rater_class takes a class, not an instance. Set its arguments "
             "with functools.partial or gin."
         )
-    return (
-        FunctionRater(function) if function else (rater_class or RolloutNewLeafRater)()
-    )
+    return FunctionRater(function) if function else (rater_class or RolloutNewLeafRater)()

@@ -44,13 +44,9 @@ class LocalBatchStepper(BatchStepper):
         super().__init__(n_envs, seed)
         self.output_dir = output_dir
         self._envs_and_agents = [(env_class(), agent_class()) for _ in range(n_envs)]
-        self._server = RequestServer(
-            network_fn, model_network_fn, *derive_seeds(self.seed)
-        )
+        self._server = RequestServer(network_fn, model_network_fn, *derive_seeds(self.seed))
 
-    def _run(
-        self, agent_params: Any, model_params: Any, solve_kwargs: dict[str, Any]
-    ) -> list[Any]:
+    def _run(self, agent_params: Any, model_params: Any, solve_kwargs: dict[str, Any]) -> list[Any]:
         start, stats = time.perf_counter(), BatchStats(env_seconds=-self._env_seconds())
         self._server.update(agent_params, model_params)
         pairs = dict(enumerate(self._envs_and_agents, self._first_index))
@@ -96,9 +92,7 @@ class LocalBatchStepper(BatchStepper):
             env.action_space.seed(seeds[2])  # Plug-in agents often sample from it.
 
     def _env_seconds(self) -> float:
-        return sum(
-            getattr(agent, "env_seconds", 0) for _, agent in self._envs_and_agents
-        )
+        return sum(getattr(agent, "env_seconds", 0) for _, agent in self._envs_and_agents)
 
 
 def _like_agents(pairs: dict[int, tuple[Any, Any]]) -> list[list[int]]:
@@ -114,9 +108,7 @@ def _like_agents(pairs: dict[int, tuple[Any, Any]]) -> list[list[int]]:
     return [members for _, members in groups]
 
 
-def _form_group(
-    pairs: dict[int, tuple[Any, Any]], indices: Sequence[int]
-) -> PlanningGroup:
+def _form_group(pairs: dict[int, tuple[Any, Any]], indices: Sequence[int]) -> PlanningGroup:
     envs, agents = zip(*(pairs[index] for index in indices), strict=True)
     try:
         return PlanningGroup(agents, envs)

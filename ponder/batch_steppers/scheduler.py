@@ -50,9 +50,7 @@ class Scheduler:
 
     def run(self, coroutines: dict[int, Coroutine[Any]]) -> list[Any]:
         """Return the results of the coroutines, which are given by env index."""
-        episodes = [
-            _Episode(coroutine, index) for index, coroutine in coroutines.items()
-        ]
+        episodes = [_Episode(coroutine, index) for index, coroutine in coroutines.items()]
         try:
             for episode in episodes:
                 self._resume(episode, None)
@@ -72,9 +70,7 @@ class Scheduler:
         for group in [group for group in self._waiting if group not in self._planning]:
             episodes, requests = zip(*self._waiting.pop(group), strict=True)
             seats = [request.seat for request in requests]
-            plan = _Plan(
-                group.plan(requests), group, dict(zip(seats, episodes, strict=True))
-            )
+            plan = _Plan(group.plan(requests), group, dict(zip(seats, episodes, strict=True)))
             self._planning[group] = plan
             self._resume(plan, None)
 
@@ -93,9 +89,7 @@ class Scheduler:
                 self._waiting.setdefault(yielded.group, []).append((task, yielded))
             else:
                 request = as_request(yielded)
-                self._asking.setdefault(request.type, []).append(
-                    (task, request.content)
-                )
+                self._asking.setdefault(request.type, []).append((task, request.content))
             return
         except StopIteration as stop:
             result = stop.value

@@ -68,9 +68,7 @@ class RequestServer:
             stats.network_rows += rows
             stats.network_seconds += seconds
 
-    def answer(
-        self, kind: RequestType, contents: Sequence[Any], stats: BatchStats
-    ) -> list[Any]:
+    def answer(self, kind: RequestType, contents: Sequence[Any], stats: BatchStats) -> list[Any]:
         """Answer requests of one type, with at most one prediction."""
         if kind is RequestType.AGENT_NETWORK:
             return [(self._agent.network_fn, self._agent.params)] * len(contents)

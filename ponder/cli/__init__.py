@@ -21,16 +21,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             _show_own_warnings_plainly()
             from ponder.cli import commands  # Late, so that --help answers at once.
 
-            return (
-                getattr(commands, arguments.command.replace("-", "_"))(arguments) or 0
-            )
+            return getattr(commands, arguments.command.replace("-", "_"))(arguments) or 0
     except KeyboardInterrupt as stop:
         print(*getattr(stop, "__notes__", ["Stopped."]), file=sys.stderr)
         return 128 + getattr(stop, "signal_number", 2)
     except (PonderError, EpisodeError, OSError) as error:
-        if isinstance(error, EpisodeError) and not isinstance(
-            error.__cause__, PonderError
-        ):
+        if isinstance(error, EpisodeError) and not isinstance(error.__cause__, PonderError):
             raise  # A fault in an agent or an env: its author needs the traceback.
         # Gin appends a trail of the configurables that an error passed through.
         message = str(error).partition("\n  In call to configurable")[0]
@@ -47,4 +43,4 @@ def _show_own_warnings_plainly() -> None:
         else:
             show_others(message, category, *place, **more)
 
-    warnings.showwarning = show  # type: ignore[assignment]
+    warnings.showwarning = show

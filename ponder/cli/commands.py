@@ -21,9 +21,7 @@ def train(arguments: Namespace) -> None:
         bindings=arguments.bindings,
         resume=arguments.resume,
     )
-    print(
-        f"Done, with seed {run.seed}. Next: ponder evaluate {shlex.quote(str(run.path))}"
-    )
+    print(f"Done, with seed {run.seed}. Next: ponder evaluate {shlex.quote(str(run.path))}")
 
 
 def evaluate(arguments: Namespace) -> None:

@@ -12,11 +12,7 @@ def shipped_configs() -> dict[str, Path]:
     """Map the name of each config that comes with Ponder to its file."""
     package = Path(__file__).resolve().parents[1]
     # Inside the package in a wheel, and beside it in a checkout.
-    folder = (
-        package / "configs"
-        if (package / "configs").is_dir()
-        else package.parent / "configs"
-    )
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
     return {path.stem: path for path in sorted(folder.glob("*.gin"))}
 
 
@@ -42,13 +38,9 @@ def find_config(source: str | os.PathLike[str], beside: Path | None = None) -> P
 def read_config(path: Path) -> str:
     """Return a config's text."""
     if (size := path.stat().st_size) > MAX_BYTES:
-        raise PonderError(
-            f"{path} has {size:,} bytes; a config may have {MAX_BYTES:,}."
-        )
+        raise PonderError(f"{path} has {size:,} bytes; a config may have {MAX_BYTES:,}.")
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise PonderError(
-            f"{path}, line {line}: not UTF-8. Save it as UTF-8."
-        ) from None
+        raise PonderError(f"{path}, line {line}: not UTF-8. Save it as UTF-8.") from None

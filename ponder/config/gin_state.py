@@ -7,13 +7,7 @@ from typing import Any
 
 from gin import config as internals
 
-_STATE = (
-    "_CONFIG",
-    "_IMPORTS",
-    "_OPERATIVE_CONFIG",
-    "_SINGLETONS",
-    "_CONFIG_IS_LOCKED",
-)
+_STATE = ("_CONFIG", "_IMPORTS", "_OPERATIVE_CONFIG", "_SINGLETONS", "_CONFIG_IS_LOCKED")
 
 
 @contextlib.contextmanager
@@ -40,9 +34,7 @@ def configurable_names() -> list[str]:
 def parameter_names(selector: str) -> list[str]:
     """List the parameters of the configurable of that name."""
     configurable = internals._REGISTRY.get_match(selector)
-    return (
-        list(inspect.signature(configurable.wrapped).parameters) if configurable else []
-    )
+    return list(inspect.signature(configurable.wrapped).parameters) if configurable else []
 
 
 def is_constant(name: str) -> bool:

@@ -86,11 +86,7 @@ class _Loader:
         return [
             folder
             for folder in dict.fromkeys(self._import_paths)
-            if any(
-                Path(folder, f"{name}{end}").exists()
-                for name in imports
-                for end in ("", ".py")
-            )
+            if any(Path(folder, f"{name}{end}").exists() for name in imports for end in ("", ".py"))
         ]
 
     def _parse(self, paths: Sequence[Path], texts: Sequence[str]) -> None:
@@ -100,14 +96,7 @@ class _Loader:
                     gin.parse_config_file(str(path))
                 for text in texts:
                     gin.parse_config(self._scan(text.strip(), "the binding"))
-        except (
-            ValueError,
-            KeyError,
-            ImportError,
-            SyntaxError,
-            NameError,
-            AttributeError,
-        ) as error:
+        except (ValueError, KeyError, ImportError, SyntaxError, NameError, AttributeError) as error:
             raise _explain(error) from None
 
     @contextlib.contextmanager
@@ -154,19 +143,14 @@ def _explain(error: Exception) -> PonderError:
         r"No configurable matching (?:reference )?'@?(?:[^']*/)?([\w.]+)", problem
     ):
         hint = suggestion(found[1], gin_state.configurable_names())
-        hint = (
-            hint
-            or " If it is yours, decorate it with @gin.configurable and import its module."
-        )
+        hint = hint or " If it is yours, decorate it with @gin.configurable and import its module."
         problem, kind = f"unknown name {found[1]!r}.{hint}", _UnknownName
-    elif found := re.search(
-        r"Configurable '(.+)' doesn't have a parameter named '(.+)'", problem
-    ):
+    elif found := re.search(r"Configurable '(.+)' doesn't have a parameter named '(.+)'", problem):
         hint = suggestion(found[2], gin_state.parameter_names(found[1]))
         problem = f"{found[1]} has no parameter {found[2]!r}.{hint}"
-    if places and not re.match(r".*, line \d+: ", problem):
-        if found := re.match(r'"(.*?),?",? line (\d+)\s*(.*)', places[0]):
-            problem = f"{found[1]}, line {found[2]}: {problem}\n    {found[3]}"
+    place = re.match(r'"(.*?),?",? line (\d+)\s*(.*)', places[0]) if places else None
+    if place and not re.match(r".*, line \d+: ", problem):
+        problem = f"{place[1]}, line {place[2]}: {problem}\n    {place[3]}"
     return kind(problem)
 
 
@@ -182,8 +166,7 @@ def _check_macros(bindings: Sequence[Binding]) -> None:
             used.add(name)
             if name not in macros and not gin_state.is_constant(name):
                 raise PonderError(
-                    f"{binding.place}: the macro %{name} is not defined."
-                    f"{suggestion(name, macros)}"
+                    f"{binding.place}: the macro %{name} is not defined.{suggestion(name, macros)}"
                 )
     for name in macros.keys() - used:
         # In a file, a spare macro is harmless. On the command line it is a slip.
@@ -191,9 +174,7 @@ def _check_macros(bindings: Sequence[Binding]) -> None:
             hint = suggestion(name, used) or " A parameter is bound as Name.parameter."
             raise PonderError(f"Nothing uses the macro {name!r}.{hint}")
     try:
-        graphlib.TopologicalSorter(
-            {k: _macros_in(b) for k, b in macros.items()}
-        ).prepare()
+        graphlib.TopologicalSorter({k: _macros_in(b) for k, b in macros.items()}).prepare()
     except graphlib.CycleError as error:
         cycle = error.args[1]
         raise PonderError(

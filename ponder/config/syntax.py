@@ -67,7 +67,7 @@ def read_bindings(text: str, name: str) -> list[Binding]:
     try:
         _check_tokens(text, name)
         return [
-            Binding(*statement[:4], f"{name}, line {statement.location.line_num}")
+            Binding._make([*statement[:4], f"{name}, line {statement.location.line_num}"])
             for statement in config_parser.ConfigParser(text, _KeepAsWritten())
             if isinstance(statement, config_parser.BindingStatement)
         ]
@@ -81,9 +81,7 @@ def read_bindings(text: str, name: str) -> list[Binding]:
         problem = "curly quotes are not quotes here. Use ' or \"."
     elif re.search(r"[^\S \t]", code):
         problem = "it holds a no-break space or the like. Use plain spaces."
-    raise PonderError(
-        f"{name}, line {line}: {problem}\n    {lines[line - 1].strip():.200}"
-    )
+    raise PonderError(f"{name}, line {line}: {problem}\n    {lines[line - 1].strip():.200}")
 
 
 def summarise(text: str) -> dict[str, str]:
@@ -120,4 +118,7 @@ def _explain(error: SyntaxError) -> str:
     word = found[1]
     if word.lower() in _PYTHON_WORDS:
         return f"write {_PYTHON_WORDS[word.lower()]}, not {word}."
-    return f"{word} is not a value. Write '{word}' for text, @{word} for a class or function, or %{word} for a macro."
+    return (
+        f"{word} is not a value. Write '{word}' for text, @{word} for a class or "
+        f"function, or %{word} for a macro."
+    )

@@ -48,9 +48,7 @@ class DiscreteActions:
         """Return the env's action of that number."""
         if self._is_scalar:
             return self._start + index
-        parts = np.reshape(
-            np.unravel_index(index, self._sizes), self._space.shape or ()
-        )
+        parts = np.reshape(np.unravel_index(index, self._sizes), self._space.shape or ())
         return (parts + self._start).astype(self._space.dtype)
 
     def encode(self, action: Any) -> int:

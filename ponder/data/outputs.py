@@ -14,10 +14,7 @@ Floats = NDArray[np.float64]
 
 
 def read_output(
-    output: Nest,
-    signature: TensorSignature,
-    seats: NDArray[np.int64],
-    source: str = "The network",
+    output: Nest, signature: TensorSignature, seats: NDArray[np.int64], source: str = "The network"
 ) -> Floats:
     """Return one head as float64 [len(seats), size], or say what is wrong with it.
 

@@ -45,9 +45,7 @@ def as_request(yielded: Any) -> Request:
     elif isinstance(yielded.type, RequestType):
         request = yielded
     else:
-        raise PonderError(
-            f"Unknown request type {yielded.type!r}: use a member of RequestType."
-        )
+        raise PonderError(f"Unknown request type {yielded.type!r}: use a member of RequestType.")
     if request.type is not RequestType.AGENT_NETWORK and not _is_batch(request.content):
         raise PonderError(
             f"Unknown request {yielded!r:.200}. Yield a Request, or NumPy arrays that "
@@ -73,10 +71,7 @@ def merge_batches(batches: Sequence[Nest]) -> Nest:
     try:
         return nested.concatenate(batches)
     except ValueError as error:
-        shapes = {
-            str(nested.map_leaves(lambda leaf: leaf.shape[1:], batch))
-            for batch in batches
-        }
+        shapes = {str(nested.map_leaves(lambda leaf: leaf.shape[1:], batch)) for batch in batches}
         raise PonderError(
             f"Requests to one network differ in shape: {', '.join(sorted(shapes))}."
         ) from error
@@ -93,8 +88,7 @@ def split_output(output: Nest, batches: Sequence[Nest]) -> list[Nest]:
         start = stop
     if (n_rows := nested.batch_size(output)) != start:
         raise PonderError(
-            f"The network's output has the wrong shape: {n_rows} rows "
-            f"for {start} inputs."
+            f"The network's output has the wrong shape: {n_rows} rows for {start} inputs."
         )
     return answers
 
@@ -122,9 +116,7 @@ def gather(coroutines: Sequence[Coroutine[T]]) -> Coroutine[list[T]]:
                 inputs = merge_batches(batches)
                 bare = kind is RequestType.AGENT_PREDICTION
                 output = yield inputs if bare else Request(kind, inputs)
-                answers.update(
-                    zip(contents, split_output(output, batches), strict=True)
-                )
+                answers.update(zip(contents, split_output(output, batches), strict=True))
     finally:
         for coroutine in coroutines:
             coroutine.close()

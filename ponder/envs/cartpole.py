@@ -32,9 +32,7 @@ class CartPole(CompiledEnv):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 50}  # noqa: RUF012
 
-    def __init__(
-        self, max_episode_steps: int | None = 500, render_mode: str | None = None
-    ) -> None:
+    def __init__(self, max_episode_steps: int | None = 500, render_mode: str | None = None) -> None:
         super().__init__(max_episode_steps=max_episode_steps, render_mode=render_mode)
         high = np.array([2 * X_LIMIT, np.inf, 2 * ANGLE_LIMIT, np.inf], np.float32)
         self.observation_space = spaces.Box(-high, high, dtype=np.float32)

@@ -47,8 +47,7 @@ class Cloneable(gymnasium.Wrapper[Any, Any, Any, Any], ModelEnv):
                 chosen |= {id(part.env): part for part in layer.stack.snapshots}
         self.stack: Stack = Stack(self, constants, chosen)
         self.own_masks = find_hook(
-            [layer for layer in layers if not isinstance(layer, Cloneable)],
-            "action_masks",
+            [layer for layer in layers if not isinstance(layer, Cloneable)], "action_masks"
         )
         self._kind = _describe(layers[1:])
 
@@ -70,17 +69,14 @@ class Cloneable(gymnasium.Wrapper[Any, Any, Any, Any], ModelEnv):
 
     def clone_state(self) -> EnvState:
         generators = {
-            name: randomness.get_state(generator)
-            for name, generator in self._generators().items()
+            name: randomness.get_state(generator) for name, generator in self._generators().items()
         }
         return EnvState(self._kind, self.stack.save(), generators)
 
     def restore_state(self, state: EnvState) -> Any:
         if not isinstance(state, EnvState) or state.kind != self._kind:
             origin = getattr(state, "kind", f"a {type(state).__name__}")
-            raise CloneError(
-                f"This state is from another env: it is {origin}, not {self._kind}."
-            )
+            raise CloneError(f"This state is from another env: it is {origin}, not {self._kind}.")
         self.stack.load(state.layers)
         for name, generator in self._generators().items():
             if name in state.generators:

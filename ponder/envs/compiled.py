@@ -38,10 +38,7 @@ class CompiledEnv(ModelEnv):
     """
 
     def __init__(
-        self,
-        params: Any = (),
-        max_episode_steps: int | None = None,
-        render_mode: str | None = None,
+        self, params: Any = (), max_episode_steps: int | None = None, render_mode: str | None = None
     ) -> None:
         if max_episode_steps is not None:
             require_count("max_episode_steps", max_episode_steps)
@@ -146,9 +143,7 @@ class CompiledEnv(ModelEnv):
                 self.elapsed_steps = elapsed
                 self.np_random.bit_generator.state = rng_state
                 return None if row is None else self._observation()
-        raise CloneError(
-            f"This state is from another env: {type(self).__name__} did not save it."
-        )
+        raise CloneError(f"This state is from another env: {type(self).__name__} did not save it.")
 
     @functools.cached_property
     def _actions(self) -> DiscreteActions:
@@ -156,9 +151,7 @@ class CompiledEnv(ModelEnv):
 
     def _advance(self, action: int, stream: Stream) -> tuple[Any, Any, float, bool]:
         state, observation = self.state.copy(), self._blank_observation()
-        reward, ended = self._call(
-            "transition", state, action, self.params, stream, observation
-        )
+        reward, ended = self._call("transition", state, action, self.params, stream, observation)
         return state, observation, reward, ended
 
     def _observation(self) -> Any:
@@ -188,9 +181,7 @@ def _unboxed(observation: NDArray[Any]) -> Any:
 @functools.cache
 def dynamics_of(env_class: type[CompiledEnv]) -> Dynamics:
     """Compile the static methods of a `CompiledEnv` subclass."""
-    return Dynamics(
-        *(user_function(getattr(env_class, name)) for name in Dynamics._fields)
-    )
+    return Dynamics(*(user_function(getattr(env_class, name)) for name in Dynamics._fields))
 
 
 @functools.cache
@@ -198,9 +189,7 @@ def _entry_points(env_class: type[CompiledEnv]) -> Dynamics:
     """Wrap the dynamics in kernels, which Python can call and the disk can cache."""
     transition, observe, mask_actions = dynamics_of(env_class)
 
-    def step(
-        state: Any, action: int, params: Any, stream: Stream, observation: Any
-    ) -> Any:
+    def step(state: Any, action: int, params: Any, stream: Stream, observation: Any) -> Any:
         reward, terminated = transition(state, action, params, stream)
         observe(state, params, observation.reshape(-1))
         return float(reward), bool(terminated)
@@ -225,7 +214,6 @@ def runs_compiled(env: Any) -> bool:
         "resample_hidden",
     )
     return isinstance(env, CompiledEnv) and all(
-        name not in vars(env)
-        and getattr(type(env), name, None) is getattr(CompiledEnv, name, None)
+        name not in vars(env) and getattr(type(env), name, None) is getattr(CompiledEnv, name, None)
         for name in methods
     )

@@ -56,9 +56,7 @@ class Imagination:
         self._lent = self._lend(self._own)
         # An env that clones itself may save or rewind its generators as it does, so it
         # is given idle copies for that. Keys then hold no trace of the RNG, either.
-        self._idle = [
-            self._idle_copy(slot) for slot in self._own if self._clones_itself
-        ]
+        self._idle = [self._idle_copy(slot) for slot in self._own if self._clones_itself]
         randomness.install(self._idle)
         try:
             self._real = self._stack.save()
@@ -69,9 +67,7 @@ class Imagination:
             for owner, counter, _ in self._stack.clocks
         ]
         self.steps_left = NO_LIMIT
-        for (owner, _, name), (*_, count) in zip(
-            self._stack.clocks, self._counts, strict=True
-        ):
+        for (owner, _, name), (*_, count) in zip(self._stack.clocks, self._counts, strict=True):
             if (limit := getattr(owner, name)) is not None:
                 self.steps_left = min(self.steps_left, limit - count)
 

@@ -72,9 +72,7 @@ class Draws:
 
     def like(self, generator: Any) -> Any:
         """Return the stand-in for generators of this kind."""
-        return self.of_kind(
-            next(k for k in GENERATOR_TYPES if isinstance(generator, k))
-        )
+        return self.of_kind(next(k for k in GENERATOR_TYPES if isinstance(generator, k)))
 
     def of_kind(self, kind: type) -> Any:
         """Return the stand-in that is an instance of one of `GENERATOR_TYPES`."""

@@ -42,10 +42,7 @@ class Stack:
     """
 
     def __init__(
-        self,
-        env: Any,
-        constants: Sequence[str] = (),
-        chosen: Mapping[int, Snapshot] | None = None,
+        self, env: Any, constants: Sequence[str] = (), chosen: Mapping[int, Snapshot] | None = None
     ) -> None:
         self.layers = layers_of(env)
         self.snapshots: list[Snapshot] = []
@@ -73,8 +70,7 @@ class Stack:
 
 def _is_wrapper(layer: Any) -> bool:
     return isinstance(layer, gymnasium.Wrapper) or any(
-        (cls.__module__, cls.__name__) == ("gym.core", "Wrapper")
-        for cls in type(layer).__mro__
+        (cls.__module__, cls.__name__) == ("gym.core", "Wrapper") for cls in type(layer).__mro__
     )
 
 

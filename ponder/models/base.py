@@ -154,15 +154,11 @@ class Model(abc.ABC):
             else:
                 actions = _random_actions(now.masks, streams.draw_uniforms(rngs, alive))
             step_seeds = streams.draw_seeds(rngs, alive)
-            now = yield from self.step(
-                now.seats, now.depths, now.states, actions, step_seeds
-            )
+            now = yield from self.step(now.seats, now.depths, now.states, actions, step_seeds)
             result.returns[alive] += result.weights[alive] * now.rewards
             result.weights[alive] *= np.where(now.status == TERMINATED, 0.0, discount)
             for last, latest in zip(
-                nested.leaves(result.observations),
-                nested.leaves(now.observations),
-                strict=True,
+                nested.leaves(result.observations), nested.leaves(now.observations), strict=True
             ):
                 last[alive] = latest
         return result

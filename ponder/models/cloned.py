@@ -95,9 +95,7 @@ class ClonedModel(Model):
     ) -> Iterator[Positions]:
         with contextlib.ExitStack() as exits:
             rows = []
-            for index, given, left in zip(
-                seats.tolist(), observations, steps_left, strict=True
-            ):
+            for index, given, left in zip(seats.tolist(), observations, steps_left, strict=True):
                 seat = self._seats[index]
                 try:
                     state = seat.mind.enter()
@@ -157,9 +155,7 @@ class ClonedModel(Model):
         observe: bool = False,
     ) -> Coroutine[Rollouts]:
         if policy:
-            return super().roll_out(
-                starts, rows, plans, length, discount, seeds, policy, observe
-            )
+            return super().roll_out(starts, rows, plans, length, discount, seeds, policy, observe)
         lengths = np.minimum(self.steps_left(starts), length).tolist()
         results = []
         for row, plan, seed in zip(rows.tolist(), plans.tolist(), seeds, strict=True):
@@ -167,9 +163,7 @@ class ClonedModel(Model):
                 total, weight, last = self._play(
                     starts, row, plan, lengths[row], discount, np.array([seed])
                 )
-                results.append(
-                    (total, weight, self._stacker.copy(last) if observe else 0)
-                )
+                results.append((total, weight, self._stacker.copy(last) if observe else 0))
             except Exception as error:
                 blame(error, starts.seats[row])
                 raise
@@ -210,9 +204,7 @@ class ClonedModel(Model):
             seed = new_seed(stream)
             if depth == 0:
                 mind.load(starts.states[row], int(starts.depths[row]), seed)
-            observation, reward, ended, cut, info = mind.head.step(
-                self.actions.decode(action)
-            )
+            observation, reward, ended, cut, info = mind.head.step(self.actions.decode(action))
             total += weight * as_reward(reward)
             weight *= 0.0 if ended else discount
             if ended or cut:
@@ -222,9 +214,7 @@ class ClonedModel(Model):
         return total, weight, observation
 
     def _positions(self, seats: Ints, depths: Ints, rows: list[Any]) -> Positions:
-        states, observations, given, keys, rewards, status, drew = zip(
-            *rows, strict=True
-        )
+        states, observations, given, keys, rewards, status, drew = zip(*rows, strict=True)
         masks = np.ones((len(rows), self.actions.n), bool)
         for row, mask in enumerate(given):
             if mask is not None:

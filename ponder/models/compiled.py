@@ -43,7 +43,7 @@ class CompiledModel(Model):
                 "CompiledModel needs a CompiledEnv that is not wrapped and does not "
                 f"override step, and {envs[0]} is not one."
             )
-        self.kernels = _kernels_for(type(envs[0]))
+        self.kernels = _kernels_for(envs[0].__class__)
         space = envs[0].observation_space
         self._observation_shape, self._observation_dtype = space.shape, space.dtype
         self._lent: dict[int, tuple[Imagination, Any]] = {}
@@ -101,13 +101,9 @@ class CompiledModel(Model):
         observe: bool = False,
     ) -> Coroutine[Rollouts]:
         if policy:
-            return super().roll_out(
-                starts, rows, plans, length, discount, seeds, policy, observe
-            )
+            return super().roll_out(starts, rows, plans, length, discount, seeds, policy, observe)
         n = len(rows)
-        result = Rollouts(
-            np.zeros(n), np.ones(n), self._blank_observations(n * observe)
-        )
+        result = Rollouts(np.zeros(n), np.ones(n), self._blank_observations(n * observe))
         row = self.kernels.roll_out(
             self.params,
             starts.states[rows],

@@ -37,9 +37,7 @@ class ObservedModel(Model):
         seeds: Seeds,
         keyed: bool = False,
     ) -> Coroutine[Positions]:
-        reached = yield from self._model.step(
-            seats, depths, states, actions, seeds, keyed
-        )
+        reached = yield from self._model.step(seats, depths, states, actions, seeds, keyed)
         done = self.steps_left(reached) == 0
         for row, seat in enumerate(seats):
             self._listeners[seat](

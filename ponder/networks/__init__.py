@@ -4,11 +4,4 @@ from ponder.networks.architectures import convnet, mlp
 from ponder.networks.base import DummyNetwork, Network, TrainableNetwork
 from ponder.networks.keras_network import KerasNetwork
 
-__all__ = [
-    "DummyNetwork",
-    "KerasNetwork",
-    "Network",
-    "TrainableNetwork",
-    "convnet",
-    "mlp",
-]
+__all__ = ["DummyNetwork", "KerasNetwork", "Network", "TrainableNetwork", "convnet", "mlp"]

@@ -33,9 +33,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, lanes: Any) 
 def _spread(builder: Any, scalar: Any, vector: Any) -> Any:
     index = ir.IntType(32)
     first = builder.insert_element(vector(None), scalar, index(0))
-    return builder.shuffle_vector(
-        first, first, ir.VectorType(index, vector.count)(None)
-    )
+    return builder.shuffle_vector(first, first, ir.VectorType(index, vector.count)(None))
 
 
 @intrinsic(prefer_literal=True)
@@ -56,9 +54,7 @@ def store(typing_context: Any, array: Any, start: Any, lanes: Any) -> Any:
     """Write `lanes` into `array` from `start` on."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(
-            args[2], _address(context, builder, signature, args, lanes), align=4
-        )
+        builder.store(args[2], _address(context, builder, signature, args, lanes), align=4)
 
     return types.void(array, types.intp, lanes), generate
 
@@ -70,13 +66,9 @@ def multiply_add(typing_context: Any, factor: Any, lanes: Any, total: Any) -> An
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = args[1].type
         function = cgutils.get_or_insert_function(
-            builder.module,
-            ir.FunctionType(vector, [vector] * 3),
-            f"llvm.fmuladd.v{lanes.width}f32",
+            builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{lanes.width}f32"
         )
-        return builder.call(
-            function, [_spread(builder, args[0], vector), args[1], args[2]]
-        )
+        return builder.call(function, [_spread(builder, args[0], vector), args[1], args[2]])
 
     return lanes(types.float32, lanes, lanes), generate
 
@@ -93,9 +85,7 @@ def zeros(typing_context: Any, width: Any) -> Any:
 @intrinsic
 def add(typing_context: Any, left: Any, right: Any) -> Any:
     """Return `left + right`."""
-    return left(left, right), lambda context, builder, signature, args: builder.fadd(
-        *args
-    )
+    return left(left, right), lambda context, builder, signature, args: builder.fadd(*args)
 
 
 @intrinsic
@@ -104,8 +94,6 @@ def at_least(typing_context: Any, floor: Any, lanes: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         floors = _spread(builder, args[0], args[1].type)
-        return builder.select(
-            builder.fcmp_ordered(">", floors, args[1]), floors, args[1]
-        )
+        return builder.select(builder.fcmp_ordered(">", floors, args[1]), floors, args[1])
 
     return lanes(types.float32, lanes), generate

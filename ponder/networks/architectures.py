@@ -50,9 +50,7 @@ def convnet(
     inputs = _inputs(network_signature)
     shapes = [tuple(tensor.shape[1:]) for tensor in nested.leaves(inputs)]
     if not any(len(shape) in (2, 3) for shape in shapes):
-        raise PonderError(
-            f"convnet needs an image, but the inputs have shapes {shapes}."
-        )
+        raise PonderError(f"convnet needs an image, but the inputs have shapes {shapes}.")
     features = []
     for tensor, shape in zip(nested.leaves(inputs), shapes, strict=True):
         if len(shape) == 2:
@@ -75,8 +73,7 @@ def _model(inputs: Any, outputs: Any) -> Any:
 
 def _inputs(signature: NetworkSignature) -> Any:
     return nested.map_leaves(
-        lambda tensor: import_keras().Input(tensor.shape),
-        encoded_signature(signature.input),
+        lambda tensor: import_keras().Input(tensor.shape), encoded_signature(signature.input)
     )
 
 
@@ -89,9 +86,7 @@ def _heads(
 ) -> Any:
     require_range("value_scale", value_scale, 1e-12)
     if not isinstance(hidden_sizes, Sequence):
-        raise PonderError(
-            f"hidden_sizes must be a sequence, such as ({hidden_sizes},)."
-        )
+        raise PonderError(f"hidden_sizes must be a sequence, such as ({hidden_sizes},).")
     layers = import_keras().layers
     flat = [layers.Flatten()(tensor) for tensor in features]
     hidden = layers.Concatenate()(flat) if len(flat) > 1 else flat[0]
@@ -103,8 +98,6 @@ def _heads(
         output = layers.Dense(math.prod(tensor.shape))(hidden)
         if value_scale != 1 and not tensor.logits:
             output = layers.Rescaling(value_scale)(output)
-        return (
-            output if len(tensor.shape) == 1 else layers.Reshape(tensor.shape)(output)
-        )
+        return output if len(tensor.shape) == 1 else layers.Reshape(tensor.shape)(output)
 
     return nested.map_leaves(head, signature.output)

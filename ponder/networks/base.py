@@ -72,9 +72,7 @@ class DummyNetwork(TrainableNetwork):
         return zeros(self.network_signature.output, nested.batch_size(inputs))
 
     def train(self, batches: Iterable[tuple[Nest, Nest]]) -> dict[str, float]:
-        for (
-            _
-        ) in batches:  # Drawn all the same, so that a dry run exercises the trainer.
+        for _ in batches:  # Drawn all the same, so that a dry run exercises the trainer.
             pass
         return {}
 

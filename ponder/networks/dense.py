@@ -84,14 +84,8 @@ class DenseModel:
         stops = np.cumsum([span.size for span in layout.outputs]).tolist()
         self._heads = list(zip([0, *stops], stops, layout.output_shapes, strict=False))
         self.raw_shape, self.raw_scale = None, 1.0
-        if (
-            isinstance(input_signature, TensorSignature)
-            and not input_signature.categories
-        ):
-            self.raw_shape, self.raw_scale = (
-                input_signature.shape,
-                input_signature.scale,
-            )
+        if isinstance(input_signature, TensorSignature) and not input_signature.categories:
+            self.raw_shape, self.raw_scale = (input_signature.shape, input_signature.scale)
         self._calls = self._rows = 0
 
     def new_scratch(self) -> Float32s:

@@ -90,18 +90,12 @@ class _Exporter:
                 a.start + a.size == b.start for a, b in itertools.pairwise(spans)
             ):
                 return Span(span.start, sum(part.size for part in spans))
-            case "Dense" if (
-                not layer.lora_enabled and layer.kernel.shape[0] == span.size
-            ):
+            case "Dense" if not layer.lora_enabled and layer.kernel.shape[0] == span.size:
                 bias = self._indices[id(layer.bias)] if layer.use_bias else -1
                 kernel = self._indices[id(layer.kernel)]
                 if layer.activation is import_keras().activations.relu:
-                    return self._append(
-                        DENSE_RELU, span, layer.units, kernel=kernel, bias=bias
-                    )
-                linear = self._append(
-                    DENSE, span, layer.units, kernel=kernel, bias=bias
-                )
+                    return self._append(DENSE_RELU, span, layer.units, kernel=kernel, bias=bias)
+                linear = self._append(DENSE, span, layer.units, kernel=kernel, bias=bias)
                 return self._activate(layer.activation, linear)
             case "Activation":
                 return self._activate(layer.activation, span)
@@ -109,9 +103,7 @@ class _Exporter:
                 layer.negative_slope or layer.threshold
             ):
                 return self._append(RELU, span, span.size)
-            case "Rescaling" if (
-                isinstance(layer.scale, int | float) and layer.offset == 0
-            ):
+            case "Rescaling" if isinstance(layer.scale, int | float) and layer.offset == 0:
                 return self._append(RESCALE, span, span.size, scale=layer.scale)
         raise _NotDense
 

@@ -40,9 +40,7 @@ class Encoder:
         try:
             batches = nested.leaves_like(self._signature, inputs)
         except ValueError as error:
-            raise PonderError(
-                f"The network's input is nested wrongly: {error}"
-            ) from None
+            raise PonderError(f"The network's input is nested wrongly: {error}") from None
         return [
             _encode(tensor, batch)
             for tensor, batch in zip(self._tensors, batches, strict=True)
@@ -61,9 +59,7 @@ def _encode(tensor: TensorSignature, batch: np.ndarray) -> NDArray[np.float32]:
         one_hot = batch[..., None] == np.arange(labels.start, labels.stop)
         if np.count_nonzero(one_hot) != batch.size:
             stray = batch[~one_hot.any(axis=-1)][0]
-            raise PonderError(
-                f"The observation {stray} is outside its space, {labels}."
-            )
+            raise PonderError(f"The observation {stray} is outside its space, {labels}.")
         return one_hot.astype(np.float32)
     encoded = batch.astype(np.float32, copy=False)
     if tensor.scale != 1:

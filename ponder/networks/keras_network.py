@@ -31,9 +31,7 @@ BATCH_SIZES = (1, 4, 16, 32, 64, 128, 256, 512)
 class Weights(list[np.ndarray]):
     """A model's weights. A dense model's bring its layout, and so need no Keras."""
 
-    def __init__(
-        self, arrays: Iterable[Any], layout: DenseLayout | None = None
-    ) -> None:
+    def __init__(self, arrays: Iterable[Any], layout: DenseLayout | None = None) -> None:
         super().__init__(arrays)
         self.layout = layout
 
@@ -67,9 +65,7 @@ class KerasNetwork(TrainableNetwork):
         seed: int | None = None,
     ) -> None:
         if network_signature is None:
-            raise PonderError(
-                "KerasNetwork needs a signature, and the agent gave none."
-            )
+            raise PonderError("KerasNetwork needs a signature, and the agent gave none.")
         super().__init__(network_signature)
         require_range("learning_rate", learning_rate, 0)
         self._model_fn, self._seed = model_fn, seed
@@ -134,9 +130,7 @@ class KerasNetwork(TrainableNetwork):
         for inputs, targets in batches:
             labels = nested.leaves_like(self.network_signature.output, targets)
             labels = [np.asarray(label, np.float32) for label in labels]
-            losses = self.model.train_on_batch(
-                self._encode(inputs), labels, return_dict=True
-            )
+            losses = self.model.train_on_batch(self._encode(inputs), labels, return_dict=True)
             if not math.isfinite(losses["loss"]):
                 raise PonderError(
                     f"The network's training loss is {losses['loss']}. Look for NaN in "
@@ -144,9 +138,7 @@ class KerasNetwork(TrainableNetwork):
                 )
             history.append(losses)
         names = history[0] if history else ()
-        return {
-            name: float(np.mean([step[name] for step in history])) for name in names
-        }
+        return {name: float(np.mean([step[name] for step in history])) for name in names}
 
     def save(self, path: PathLike) -> None:
         save_arrays(path, [variable.numpy() for variable in self._variables()])
@@ -172,9 +164,7 @@ class KerasNetwork(TrainableNetwork):
         if not model.optimizer.built:
             model.optimizer.build(model.trainable_variables)
         skipped = set(map(id, [*model.weights, *model.metrics_variables]))
-        seeds = [
-            variable for variable in model.variables if id(variable) not in skipped
-        ]
+        seeds = [variable for variable in model.variables if id(variable) not in skipped]
         return [*model.weights, *seeds, *model.optimizer.variables]
 
     def _call(self, encoded: list[np.ndarray]) -> list[np.ndarray]:
@@ -183,9 +173,7 @@ class KerasNetwork(TrainableNetwork):
             parts = [batch[start : start + BATCH_SIZES[-1]] for batch in encoded]
             n = len(parts[0])
             size = next(size for size in BATCH_SIZES if size >= n)
-            parts = [
-                np.pad(p, [(0, size - n)] + [(0, 0)] * (p.ndim - 1)) for p in parts
-            ]
+            parts = [np.pad(p, [(0, size - n)] + [(0, 0)] * (p.ndim - 1)) for p in parts]
             outputs = nested.leaves(self.model.predict_on_batch(parts))
             chunks.append([output[:n] for output in outputs])
         return nested.concatenate(chunks)
@@ -195,9 +183,7 @@ class KerasNetwork(TrainableNetwork):
         signature = self.network_signature._replace(
             input=encoded_signature(self.network_signature.input)
         )
-        inputs = [
-            keras.Input(tensor.shape) for tensor in nested.leaves(signature.input)
-        ]
+        inputs = [keras.Input(tensor.shape) for tensor in nested.leaves(signature.input)]
         with seeded_layers(int(np.random.default_rng(self._seed).integers(2**31))):
             inner = self._model_fn(signature)
             outputs = keras.tree.flatten(inner(nested.rebuild(signature.input, inputs)))
@@ -226,9 +212,7 @@ class KerasNetwork(TrainableNetwork):
         if not isinstance(given, tuple | list):
             return [given] * len(self._outputs)
         if len(given) != len(self._outputs):
-            raise PonderError(
-                f"{name} has {len(given)} entries for {len(self._outputs)} outputs."
-            )
+            raise PonderError(f"{name} has {len(given)} entries for {len(self._outputs)} outputs.")
         return list(given)
 
 

@@ -47,9 +47,7 @@ class Search(abc.ABC):
         self.streams[seat] = seed
 
     @abc.abstractmethod
-    def plan(
-        self, roots: Positions, each_pass: PassContext | None = None
-    ) -> Coroutine[Decisions]:
+    def plan(self, roots: Positions, each_pass: PassContext | None = None) -> Coroutine[Decisions]:
         """Choose an action at each root. Each seat may be there once."""
 
 

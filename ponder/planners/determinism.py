@@ -41,13 +41,11 @@ class DeterminismCheck:
         self.note_draws()
         rows = np.flatnonzero(reached.by_chance)
         self._retries_left -= len(rows)
-        *arguments, seeds = (part[rows] for part in step)
+        seats, depths, states, actions, seeds = (part[rows] for part in step)
         other_seeds = streams.draw_seeds(seeds, np.arange(len(rows)))
-        again = yield from self._model.step(*arguments, other_seeds)
+        again = yield from self._model.step(seats, depths, states, actions, other_seeds)
         first = reached.take(rows)
-        seen = [
-            nested.leaves((p.observations, p.rewards, p.status)) for p in (first, again)
-        ]
+        seen = [nested.leaves((p.observations, p.rewards, p.status)) for p in (first, again)]
         if not all(map(np.array_equal, *seen)):
             self._retries_left = 0
             env = self._model.envs[0]

@@ -20,25 +20,15 @@ SelectionRule = Callable[[float, float, int, int, float], float]
 
 @gin.register
 def puct(
-    quality: float,
-    prior: float,
-    visits: int,
-    parent_visits: int,
-    exploration_weight: float,
+    quality: float, prior: float, visits: int, parent_visits: int, exploration_weight: float
 ) -> float:
     """The rule of AlphaZero (Silver et al., 2018)."""
-    return quality + exploration_weight * prior * math.sqrt(parent_visits) / (
-        1 + visits
-    )
+    return quality + exploration_weight * prior * math.sqrt(parent_visits) / (1 + visits)
 
 
 @gin.register
 def uct(
-    quality: float,
-    prior: float,
-    visits: int,
-    parent_visits: int,
-    exploration_weight: float,
+    quality: float, prior: float, visits: int, parent_visits: int, exploration_weight: float
 ) -> float:
     """The rule of Kocsis and Szepesvári (2006). It tries every action once first."""
     if visits == 0:

@@ -46,7 +46,7 @@ class Checkpoints:
 
     def latest(self) -> Path | None:
         """Return the newest checkpoint that is whole, or None if there are none."""
-        faults = []
+        faults: list[str] = []
         for path in self._newest_first():
             if (fault := _find_fault(path)) is None:
                 if faults:
@@ -75,9 +75,7 @@ def read_state(checkpoint: Path) -> dict[str, Any]:
     arrays = load_arrays(checkpoint / "arrays.npz")
     return json.loads(
         (checkpoint / "state.json").read_text(encoding="utf-8"),
-        object_hook=lambda entry: (
-            arrays[entry["$array"]] if "$array" in entry else entry
-        ),
+        object_hook=lambda entry: arrays[entry["$array"]] if "$array" in entry else entry,
     )
 
 

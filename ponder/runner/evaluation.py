@@ -44,9 +44,7 @@ class Evaluator:
         with gin.config_scope(EVALUATION_SCOPE):
             return self.agent_class().for_evaluation(search)
 
-    def evaluate(
-        self, network: Any, n_episodes: int, seed: int, search: bool = True
-    ) -> Evaluation:
+    def evaluate(self, network: Any, n_episodes: int, seed: int, search: bool = True) -> Evaluation:
         """Play `n_episodes` with `network`, which is None for an agent that needs none."""
         require_count("episodes", n_episodes)
         n_batches = math.ceil(n_episodes / MAX_ENVS)
@@ -54,11 +52,7 @@ class Evaluator:
         network_fn = self.network_fn if network is None else lambda: network
         episodes = []
         with LocalBatchStepper(
-            self.make_env,
-            lambda: self.make_agent(search),
-            network_fn,
-            n_envs,
-            seed=seed,
+            self.make_env, lambda: self.make_agent(search), network_fn, n_envs, seed=seed
         ) as stepper:
             for _ in range(n_batches):
                 batch = stepper.run_episode_batch(None, time_limit=self.time_limit)

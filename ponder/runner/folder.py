@@ -94,17 +94,13 @@ class RunFolder:
                 rows += [json.loads(line)] if line.strip() else []
             except ValueError:
                 if number < len(lines):
-                    raise PonderError(
-                        f"{self._metrics}, line {number} is damaged."
-                    ) from None
+                    raise PonderError(f"{self._metrics}, line {number} is damaged.") from None
         return rows
 
     @contextlib.contextmanager
     def locked(self, resume: bool) -> Iterator[None]:
         """Become the folder's only writer. The lock ends with the process at the latest."""
-        self._require_usable(
-            resume
-        )  # First, so that no lock is left in a stranger's folder.
+        self._require_usable(resume)  # First, so that no lock is left in a stranger's folder.
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             lock = filelock.FileLock(self.path / ".lock").acquire(timeout=0)
@@ -117,16 +113,10 @@ class RunFolder:
     def require_same_run(self, config: Config, seed: int, n_epochs: int | None) -> None:
         """Refuse to resume under settings that would make it another run."""
         info = self.info()
-        old, new = (
-            essential_bindings(self.config_text()),
-            essential_bindings(config.text),
-        )
+        old, new = (essential_bindings(self.config_text()), essential_bindings(config.text))
         old["seed"], new["seed"] = str(info["seed"]), str(seed)
         if n_epochs is not None and n_epochs < (info["n_epochs"] or 0):
-            old["Runner.n_epochs"], new["Runner.n_epochs"] = (
-                info["n_epochs"],
-                str(n_epochs),
-            )
+            old["Runner.n_epochs"], new["Runner.n_epochs"] = (info["n_epochs"], str(n_epochs))
         differences = [
             f"  {name}: was {old.get(name, 'unset')}, now {new.get(name, 'unset')}"
             for name in sorted(old | new)
@@ -142,7 +132,7 @@ class RunFolder:
 
     def describe(self, config: Config, seed: int, n_epochs: int | None) -> None:
         """Write config.gin and run.json. A resumed run keeps its first versions."""
-        info = self.info() if self.holds_run() else {"versions": _versions()}
+        info: dict[str, Any] = self.info() if self.holds_run() else {"versions": _versions()}
         info |= {"format": FORMAT, "seed": seed, "n_epochs": n_epochs}
         info["import_paths"] = list(config.import_paths)
         write_atomically(self.path / "config.gin", config.text)
@@ -175,9 +165,7 @@ class RunFolder:
             return
         names = {entry.name for entry in self.path.glob("*")}
         if names and not (names <= _FIRST_FILES and ".lock" in names):
-            raise PonderError(
-                f"{self.path} is not empty. Choose another output folder."
-            )
+            raise PonderError(f"{self.path} is not empty. Choose another output folder.")
 
 
 def _versions() -> dict[str, str]:

@@ -14,9 +14,7 @@ Metrics = dict[str, Any]
 class Logger:
     """Receives a run's metrics. Override what you need."""
 
-    def begin(
-        self, output_dir: Path, n_epochs: int | None, history: Sequence[Metrics]
-    ) -> None:
+    def begin(self, output_dir: Path, n_epochs: int | None, history: Sequence[Metrics]) -> None:
         """Called first. `history` holds the earlier epochs of a resumed run."""
 
     def log(self, metrics: Metrics) -> None:
@@ -33,9 +31,7 @@ class TensorBoardLogger(Logger):
     def __init__(self) -> None:
         self._summary = import_extra("tensorboard.summary", "tensorboard")
 
-    def begin(
-        self, output_dir: Path, n_epochs: int | None, history: Sequence[Metrics]
-    ) -> None:
+    def begin(self, output_dir: Path, n_epochs: int | None, history: Sequence[Metrics]) -> None:
         folder = output_dir / "tensorboard"
         # Events past the checkpoint would show up twice, so the log is written anew.
         for old in folder.glob("events.out.tfevents.*"):

@@ -17,9 +17,7 @@ def episode_metrics(episodes: Sequence[Episode]) -> dict[str, Any]:
     """
     for episode in episodes:
         if not isinstance(episode, Episode):
-            raise PonderError(
-                f"A run needs solve to return an Episode, not {episode!r:.80}."
-            )
+            raise PonderError(f"A run needs solve to return an Episode, not {episode!r:.80}.")
     returns = [episode.return_ for episode in episodes]
     solved = [episode.solved for episode in episodes]
     reported = any(flag is not None for flag in solved)
@@ -31,9 +29,7 @@ def episode_metrics(episodes: Sequence[Episode]) -> dict[str, Any]:
         "length_mean": float(np.mean([len(batch.reward) for batch in batches])),
     }
     if all("action_histogram" in batch.agent_info for batch in batches):
-        shares = np.concatenate(
-            [batch.agent_info["action_histogram"] for batch in batches]
-        )
+        shares = np.concatenate([batch.agent_info["action_histogram"] for batch in batches])
         surprises = np.log(1 / np.where(shares > 0, shares, 1))
         metrics["policy_entropy"] = float((shares * surprises).sum(axis=1).mean())
     return metrics

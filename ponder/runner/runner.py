@@ -105,10 +105,7 @@ class Runner:
         self.epoch = self._env_steps = 0
         self._n_epochs, self._n_precollect_epochs = n_epochs, n_precollect_epochs
         self._checkpoint_seconds, self._resume = checkpoint_seconds, resume
-        self._evaluate_every, self._n_evaluation_episodes = (
-            evaluate_every,
-            n_evaluation_episodes,
-        )
+        self._evaluate_every, self._n_evaluation_episodes = (evaluate_every, n_evaluation_episodes)
         self._logger_classes, self._trainer_class = logger_classes, trainer_class
 
         self._signature = _check_agent_in_env(agent_class(), env_class())
@@ -116,16 +113,12 @@ class Runner:
         self.network = None if self._signature is None else network_fn()
         if hasattr(self.network, "reseed"):
             self.network.reseed(self._seed_for(_NETWORK))  # type: ignore[union-attr]
-        self.evaluator = Evaluator(
-            env_class, agent_class, network_fn, episode_time_limit
-        )
+        self.evaluator = Evaluator(env_class, agent_class, network_fn, episode_time_limit)
         self._make_stepper = functools.partial(
             batch_stepper_class, env_class, agent_class, network_fn, n_envs
         )
 
-    def run(
-        self, config: Config | None = None, name: str = "run", quiet: bool = False
-    ) -> None:
+    def run(self, config: Config | None = None, name: str = "run", quiet: bool = False) -> None:
         """Train to the last epoch.
 
         Args:
@@ -135,7 +128,7 @@ class Runner:
         """
         config = config or Config(gin.config_str())
         self._trainer = self._make_trainer()
-        loggers = [] if quiet else [TerminalLogger()]
+        loggers: list[Logger] = [] if quiet else [TerminalLogger()]
         loggers += [logger_class() for logger_class in self._logger_classes]
         # Building the network now finds a faulty model before any folder is made.
         getattr(self.network, "params", None)
@@ -158,9 +151,7 @@ class Runner:
                 exits.callback(logger.close)
             self._loop(loggers)
 
-    def evaluate(
-        self, episodes: int = 100, seed: int = 0, search: bool = True
-    ) -> Evaluation:
+    def evaluate(self, episodes: int = 100, seed: int = 0, search: bool = True) -> Evaluation:
         """Play episodes that no run trains on, with no exploration."""
         require_count("seed", seed, minimum=0)
         (stream,) = derive_seeds(seed, _EVALUATION)
@@ -175,9 +166,7 @@ class Runner:
         return derive_seeds(self.seed, *purpose)[0]
 
     def _make_trainer(self) -> Any:
-        if self._trainer_class is None or not isinstance(
-            self.network, TrainableNetwork
-        ):
+        if self._trainer_class is None or not isinstance(self.network, TrainableNetwork):
             return None
         trainer = self._trainer_class(self._signature)
         trainer.reseed(self._seed_for(_TRAINER))

@@ -66,9 +66,7 @@ class Run:
         with self._runner() as runner:
             return runner.network
 
-    def evaluate(
-        self, episodes: int = 100, seed: int = 0, search: bool = True
-    ) -> Evaluation:
+    def evaluate(self, episodes: int = 100, seed: int = 0, search: bool = True) -> Evaluation:
         """Measure the trained agent on fresh episodes."""
         with self._runner() as runner:
             return runner.evaluate(episodes, seed, search)
@@ -114,12 +112,8 @@ def train(
             runner.run(loaded, Path(sources[0]).stem, quiet)
         except Interrupted as stop:
             if runner.output_dir and _is_run(runner.output_dir):
-                command = shlex.join(
-                    ["ponder", "train", str(runner.output_dir), "--resume"]
-                )
-                stop.add_note(
-                    f"Stopped after {runner.epoch} epochs. Resume with: {command}"
-                )
+                command = shlex.join(["ponder", "train", str(runner.output_dir), "--resume"])
+                stop.add_note(f"Stopped after {runner.epoch} epochs. Resume with: {command}")
             raise
     assert runner.output_dir is not None
     return Run(runner.output_dir)

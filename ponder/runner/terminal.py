@@ -24,9 +24,7 @@ _CURVE_WIDTH = 48
 class TerminalLogger(Logger):
     """A progress bar over the latest metrics and a small learning curve."""
 
-    def begin(
-        self, output_dir: Path, n_epochs: int | None, history: Sequence[Metrics]
-    ) -> None:
+    def begin(self, output_dir: Path, n_epochs: int | None, history: Sequence[Metrics]) -> None:
         console = Console()
         resumed = f", from epoch {len(history)}" if history else ""
         print(f"Training in {output_dir}{resumed}", flush=True)
@@ -53,9 +51,7 @@ class TerminalLogger(Logger):
             print(f"epoch {metrics['epoch']}", *cells, sep="  ", flush=True)
             return
         self._returns.append(metrics["return_mean"])
-        self._latest |= {
-            k: v for k, v in metrics.items() if v is not None and k != "epoch"
-        }
+        self._latest |= {k: v for k, v in metrics.items() if v is not None and k != "epoch"}
         self._bar.advance(self._task)
         table = Table.grid(padding=(0, 2))
         entries = [
@@ -81,6 +77,4 @@ def _curve(returns: Sequence[float]) -> Text:
     low, high = min(shown), max(shown)
     levels = (round(7 * (value - low) / (high - low or 1)) for value in shown)
     bars = "".join(_BARS[level] for level in levels)
-    return Text.assemble(
-        "return ", (bars, "green"), f" {_format(low)} to {_format(high)}"
-    )
+    return Text.assemble("return ", (bars, "green"), f" {_format(low)} to {_format(high)}")

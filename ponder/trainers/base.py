@@ -89,9 +89,7 @@ def match_targets(targets: Nest, outputs: list[TensorSignature]) -> list[Target]
     return functions
 
 
-def compute_target(
-    function: Target, output: TensorSignature, episode: Episode
-) -> np.ndarray:
+def compute_target(function: Target, output: TensorSignature, episode: Episode) -> np.ndarray:
     """Call a target function, and check that the network can be trained on it."""
     target = np.asarray(function(episode))
     expected = (len(episode.transition_batch.reward), *output.shape)

@@ -20,9 +20,7 @@ class Replay:
             sampled as None.
     """
 
-    def __init__(
-        self, signature: Nest, capacity: int, n_buckets: int, seed: int | None
-    ) -> None:
+    def __init__(self, signature: Nest, capacity: int, n_buckets: int, seed: int | None) -> None:
         require_count("n_buckets", n_buckets)
         require_count("capacity", capacity, minimum=n_buckets)
         self._signature = signature
@@ -78,9 +76,7 @@ class Replay:
 class UniformReplay(Replay):
     """Samples uniformly from the latest `capacity` rows."""
 
-    def __init__(
-        self, signature: Nest, capacity: int = 100_000, seed: int | None = None
-    ) -> None:
+    def __init__(self, signature: Nest, capacity: int = 100_000, seed: int | None = None) -> None:
         super().__init__(signature, capacity, 1, seed)
 
 

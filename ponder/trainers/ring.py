@@ -28,14 +28,10 @@ class Ring:
         n = len(batches[0])
         expected = [(n, *array.shape[1:]) for array in self.arrays]
         if (shapes := [np.shape(batch) for batch in batches]) != expected:
-            raise PonderError(
-                f"The buffer takes arrays of shapes {expected}, not {shapes}."
-            )
+            raise PonderError(f"The buffer takes arrays of shapes {expected}, not {shapes}.")
         kept = np.arange(max(0, n - self.capacity), n)
         rows = (self.cursor + kept) % self.capacity
-        cast = [
-            np.asarray(b, a.dtype) for a, b in zip(self.arrays, batches, strict=True)
-        ]
+        cast = [np.asarray(b, a.dtype) for a, b in zip(self.arrays, batches, strict=True)]
         for array, batch in zip(self.arrays, cast, strict=True):
             array[rows] = batch[n - len(kept) :]
         self.cursor = (self.cursor + n) % self.capacity
@@ -60,7 +56,5 @@ def require_room(columns: Sequence[TensorSignature], capacity: int) -> None:
     """Refuse a buffer that could never be filled."""
     row_bytes = sum(math.prod(c.shape) * c.dtype.itemsize for c in columns)
     require_memory(
-        f"A replay buffer of {capacity:,} rows",
-        capacity * row_bytes,
-        "Lower its capacity.",
+        f"A replay buffer of {capacity:,} rows", capacity * row_bytes, "Lower its capacity."
     )

@@ -32,9 +32,7 @@ class SupervisedTrainer(ReplayTrainer):
         seed: int | None = None,
     ) -> None:
         row = tuple(network_signature)
-        super().__init__(
-            network_signature, row, replay_class, batch_size, n_steps_per_epoch, seed
-        )
+        super().__init__(network_signature, row, replay_class, batch_size, n_steps_per_epoch, seed)
         self._outputs = nested.leaves(network_signature.output)
         if target is None:
             target = [default_target(output) for output in self._outputs]

@@ -39,9 +39,7 @@ def target_discounted_return(episode: Episode, discount: float = 0.99) -> Floats
 
 
 @gin.configurable
-def target_lambda_return(
-    episode: Episode, discount: float = 0.99, lambda_: float = 0.95
-) -> Floats:
+def target_lambda_return(episode: Episode, discount: float = 0.99, lambda_: float = 0.95) -> Floats:
     """The λ-return, bootstrapped from `agent_info["value"]`, [n, 1].
 
     No search is run after a truncated episode's last step, so that step's target is

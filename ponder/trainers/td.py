@@ -59,9 +59,7 @@ class TDTrainer(ReplayTrainer):
             "weight": TensorSignature((1,)),
             "others": self._others,
         }
-        super().__init__(
-            network_signature, row, replay_class, batch_size, n_steps_per_epoch, seed
-        )
+        super().__init__(network_signature, row, replay_class, batch_size, n_steps_per_epoch, seed)
         self._horizon, self._discount, self._polyak = n_steps, discount, polyak
         self._target_network: Network | None = None
         self._target_weights: list[np.ndarray] | None = None
@@ -82,9 +80,7 @@ class TDTrainer(ReplayTrainer):
             "weight": weights[:, None],
             "others": [
                 compute_target(function, output, episode)
-                for function, output in zip(
-                    self._other_targets, self._others, strict=True
-                )
+                for function, output in zip(self._other_targets, self._others, strict=True)
             ],
         }
         self.replay.add(row, episode)

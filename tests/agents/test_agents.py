@@ -61,20 +61,14 @@ def test_a_seed_fixes_an_episode_with_no_global_generator(agent_class):
         agent.reseed(seed)
         episodes.append(solve(agent, env))
     np.testing.assert_equal(episodes[0], episodes[2])
-    assert (
-        episodes[0].transition_batch.action != episodes[1].transition_batch.action
-    ).any()
+    assert (episodes[0].transition_batch.action != episodes[1].transition_batch.action).any()
     np.testing.assert_equal((random.getstate(), np.random.get_state()), before)  # noqa: NPY002
 
 
 @every_agent
 @pytest.mark.parametrize(
     "env_class",
-    [
-        CartPole,
-        partial(World, guess_coin),
-        lambda: gymnasium.wrappers.TimeLimit(CartPole(), 9),
-    ],
+    [CartPole, partial(World, guess_coin), lambda: gymnasium.wrappers.TimeLimit(CartPole(), 9)],
 )
 def test_act_leaves_the_env_alone_and_takes_resets_whole_result(agent_class, env_class):
     env, twin, agent = env_class(), env_class(), agent_class()
@@ -86,9 +80,7 @@ def test_act_leaves_the_env_alone_and_takes_resets_whole_result(agent_class, env
     np.testing.assert_equal(env.step(action), twin.step(action))
 
 
-@pytest.mark.parametrize(
-    "name", ["deterministic", "value", "value_fn", "shooting_network"]
-)
+@pytest.mark.parametrize("name", ["deterministic", "value", "value_fn", "shooting_network"])
 @pytest.mark.parametrize("how", ["close", "raise"])
 @pytest.mark.parametrize("env_class", [CartPole, partial(World, guess_coin)])
 def test_an_abandoned_search_restores_the_env(name, how, env_class):
@@ -188,12 +180,7 @@ class Counter(agents.AgentCallback):
 def test_callbacks_see_everything_and_change_nothing(model_class):
     rater = partial(planners.RolloutNewLeafRater, rollout_time_limit=2)
     make = partial(
-        agents.StochasticMCTSAgent,
-        3,
-        0.9,
-        rater,
-        reuse_subtree=False,
-        model_class=model_class,
+        agents.StochasticMCTSAgent, 3, 0.9, rater, reuse_subtree=False, model_class=model_class
     )
     watched = partial(make, callback_classes=[Counter])
     np.testing.assert_equal(play(CartPole, watched), play(CartPole, make))
@@ -229,27 +216,15 @@ def test_random_agent_takes_any_space():
         (lambda: agents.StochasticMCTSAgent(n_passes=0), "n_passes"),
         (lambda: agents.DeterministicMCTSAgent(n_passes=2.5), "n_passes"),
         (lambda: agents.DeterministicMCTSAgent(discount=1.5), "discount"),
-        (
-            lambda: agents.StochasticMCTSAgent(n_leaves_to_expand=0),
-            "n_leaves_to_expand",
-        ),
+        (lambda: agents.StochasticMCTSAgent(n_leaves_to_expand=0), "n_leaves_to_expand"),
         (lambda: agents.StochasticMCTSAgent(temperature=float("nan")), "temperature"),
         (lambda: agents.ShootingAgent(n_rollouts=0), "n_rollouts"),
         (lambda: agents.ShootingAgent(allocation="best"), "allocation"),
-        (
-            lambda: agents.ShootingAgent(action_space=spaces.Box(0, 1)),
-            "action space Box",
-        ),
+        (lambda: agents.ShootingAgent(action_space=spaces.Box(0, 1)), "action space Box"),
         (lambda: PLANNERS["value"](rate_new_leaves_fn=print), "not both"),
-        (
-            lambda: first_move(PLANNERS["value"](50, max_nodes=9), CartPole()),
-            "max_nodes",
-        ),
+        (lambda: first_move(PLANNERS["value"](50, max_nodes=9), CartPole()), "max_nodes"),
         (lambda: first_move(PLANNERS["value"](10**12), CartPole()), r"need [\d,.]+ GB"),
-        (
-            lambda: first_move(AGENTS["value"](), gymnasium.make("Acrobot-v1")),
-            "clone_state",
-        ),
+        (lambda: first_move(AGENTS["value"](), gymnasium.make("Acrobot-v1")), "clone_state"),
         (lambda: next(AGENTS["value"]().act(0)), "reset"),
     ],
 )
@@ -259,15 +234,11 @@ def test_bad_arguments_are_named(make, message):
 
 
 @pytest.mark.parametrize(
-    "name",
-    ["deterministic", "value", "quality", "policy_value", "policy", "shooting_network"],
+    "name", ["deterministic", "value", "quality", "policy_value", "policy", "shooting_network"]
 )
 @pytest.mark.parametrize(
     ("spoil", "message"),
-    [
-        (lambda x: x * np.nan, "network returned NaN"),
-        (lambda x: x[:, 0], "wrong shape"),
-    ],
+    [(lambda x: x * np.nan, "network returned NaN"), (lambda x: x[:, 0], "wrong shape")],
 )
 def test_a_bad_network_output_is_named(name, spoil, message):
     env, agent = CartPole(), AGENTS[name]()

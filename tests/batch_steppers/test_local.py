@@ -13,14 +13,7 @@ from ponder.envs import CartPole
 from ponder.errors import EpisodeError, PonderError
 from ponder.models import ClonedModel
 from ponder.networks import DummyNetwork, KerasNetwork
-from tests.helpers import (
-    PLANNERS,
-    FunctionNetwork,
-    World,
-    guess_coin,
-    play,
-    signature_of,
-)
+from tests.helpers import PLANNERS, FunctionNetwork, World, guess_coin, play, signature_of
 
 
 class Script(agents.Agent):
@@ -38,9 +31,7 @@ class Script(agents.Agent):
 
 
 def stepper_of(members, network_fn=DummyNetwork, env_class=CartPole, **kwargs):
-    stepper = LocalBatchStepper(
-        env_class, Script, network_fn, len(members), seed=0, **kwargs
-    )
+    stepper = LocalBatchStepper(env_class, Script, network_fn, len(members), seed=0, **kwargs)
     stepper._envs_and_agents = [(env_class(), agent) for agent in members]
     return stepper
 
@@ -75,9 +66,7 @@ def test_three_request_types_and_params():
 
 def test_networks_are_built_on_first_need():
     members = [agents.RandomAgent(), agents.ShootingAgent(4), Script(NetworkRequest())]
-    assert (
-        len(stepper_of(members, network_fn=lambda: 1 / 0).run_episode_batch("p")) == 3
-    )
+    assert len(stepper_of(members, network_fn=lambda: 1 / 0).run_episode_batch("p")) == 3
 
 
 def unbatched(planner):
@@ -179,7 +168,7 @@ def test_nan_in_the_compiled_loop_is_named():
     weights = network.params
     weights[0][1] *= 1e38  # Overflows only once the cart has gained speed.
     weights[2] *= 10
-    with pytest.raises(EpisodeError, match="env 0.*network returned NaN or"):
+    with pytest.raises(EpisodeError, match=r"env 0.*network returned NaN or"):
         stepper.run_episode_batch(weights)
 
 
@@ -189,10 +178,7 @@ def test_nan_in_the_compiled_loop_is_named():
         ([Script(), Script("hello")], "env 1.*Unknown request 'hello'"),
         ([Script(None)], "Unknown request None"),
         ([Script(Request("weather"))], "Unknown request type 'weather'"),
-        (
-            [Script(Request(RequestType.MODEL_PREDICTION, np.ones(1)))],
-            "model_network_fn",
-        ),
+        ([Script(Request(RequestType.MODEL_PREDICTION, np.ones(1)))], "model_network_fn"),
         ([Script(np.ones((1, 2))), Script(np.ones((1, 3)))], "differ in shape"),
     ],
 )
@@ -202,8 +188,6 @@ def test_bad_requests_are_named(members, message):
 
 
 def test_an_env_that_cannot_be_cloned_is_named():
-    stepper = stepper_of(
-        [agents.ShootingAgent()], None, partial(gymnasium.make, "Acrobot-v1")
-    )
+    stepper = stepper_of([agents.ShootingAgent()], None, partial(gymnasium.make, "Acrobot-v1"))
     with pytest.raises(EpisodeError, match="AcrobotEnv cannot be cloned"):
         stepper.run_episode_batch(None)

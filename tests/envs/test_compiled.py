@@ -22,9 +22,7 @@ def test_cartpole_matches_gymnasium_step_for_step(seed):
     np.testing.assert_array_equal(observation, theirs.reset(seed=seed)[0])
     rng, balances = np.random.default_rng(seed), seed % 2 == 1
     for n_steps in range(1, 501):  # noqa: B007
-        action = (
-            int(observation @ [0.1, 0.5, 5, 1] > 0) if balances else rng.integers(2)
-        )
+        action = int(observation @ [0.1, 0.5, 5, 1] > 0) if balances else rng.integers(2)
         observation, *result, info = ours.step(action)
         np.testing.assert_equal((observation, *result), theirs.step(action)[:4])
         if result[1] or result[2]:
@@ -101,8 +99,7 @@ class Penalised(CartPole):
 
 
 @pytest.mark.parametrize(
-    "env_class",
-    [Penalised, lambda: gymnasium.wrappers.TransformReward(CartPole(), lambda r: -r)],
+    "env_class", [Penalised, lambda: gymnasium.wrappers.TransformReward(CartPole(), lambda r: -r)]
 )
 def test_changed_rules_fall_back_to_the_cloned_model(env_class):
     assert first_move(agents.ShootingAgent(8, 1), env_class())[1]["qualities"][1] == -1
@@ -122,7 +119,7 @@ def test_mistakes_are_named():
     class Uncompilable(Dice):
         @staticmethod
         def transition(state, action, params, stream):
-            return open("file"), True  # noqa: PTH123, SIM115
+            return open("file"), True  # noqa: PTH123
 
     with pytest.raises(PonderError, match="reset"):
         CartPole().step(0)

@@ -22,9 +22,7 @@ TARGETS = ROWS[:, :1] * 2, np.eye(3)[ROWS[:, :3].argmax(axis=1)]
 def shaken(network):
     """Biases start at zero, which would hide a kernel that ignored them."""
     rng = np.random.default_rng(0)
-    network.params = [
-        w + 0.1 * rng.normal(size=w.shape).astype("f") for w in network.params
-    ]
+    network.params = [w + 0.1 * rng.normal(size=w.shape).astype("f") for w in network.params]
     return network
 
 
@@ -92,9 +90,7 @@ def test_training_fits_both_heads_and_predictions_follow():
 
 
 def test_a_restored_network_trains_on_exactly(tmp_path):
-    make = partial(
-        KerasNetwork, SIGNATURE._replace(output=VALUE), partial(users_model, "dropout")
-    )
+    make = partial(KerasNetwork, SIGNATURE._replace(output=VALUE), partial(users_model, "dropout"))
     first, second, batches = make(seed=0), make(seed=1), [(ROWS, TARGETS[0])] * 3
     first.train(batches)
     first.save(tmp_path / "saved")
@@ -141,13 +137,9 @@ def test_observations_are_encoded():
 
 
 def test_convnet_learns_which_half_is_lit():
-    space = spaces.Dict(
-        image=spaces.Box(0, 255, (6, 6), np.uint8), extra=spaces.Discrete(2)
-    )
+    space = spaces.Dict(image=spaces.Box(0, 255, (6, 6), np.uint8), extra=spaces.Discrete(2))
     signature = NetworkSignature(space_signature(space), {"side": VALUE})
-    network = KerasNetwork(
-        signature, partial(convnet, filters=(4,)), "adam", 0.01, seed=0
-    )
+    network = KerasNetwork(signature, partial(convnet, filters=(4,)), "adam", 0.01, seed=0)
     images = np.zeros((2, 6, 6), np.uint8)
     images[0, :3] = images[1, 3:] = 255
     inputs, sides = {"image": images, "extra": np.zeros(2, int)}, np.array([[-1], [1]])
@@ -159,18 +151,12 @@ def test_convnet_learns_which_half_is_lit():
     ("use", "message"),
     [
         (lambda n: n().predict(ROWS[:, :4]), "input has the wrong shape"),
-        (
-            lambda n: n(partial(users_model, "gelu")).predict(ROWS),
-            "output has the wrong",
-        ),
+        (lambda n: n(partial(users_model, "gelu")).predict(ROWS), "output has the wrong"),
         (lambda n: n(convnet).predict(ROWS), "needs an image"),
         (lambda n: n(optimizer="adm").predict(ROWS), "Did you mean 'adam'"),
         (lambda n: n(loss=["mse"]), "1 entries for 2 outputs"),
         (lambda n: setattr(n(), "params", [np.zeros(3)]), "params have shapes"),
-        (
-            lambda n: n().train([(ROWS, (TARGETS[0] * np.nan, TARGETS[1]))]),
-            "loss is nan",
-        ),
+        (lambda n: n().train([(ROWS, (TARGETS[0] * np.nan, TARGETS[1]))]), "loss is nan"),
     ],
 )
 def test_mistakes_are_named(use, message):

@@ -56,24 +56,15 @@ def test_waits_for_a_delayed_reward(planner, good):
 
 @every_planner
 def test_leaves_a_loop(planner):
-    transitions = {
-        0: {0: (0, 0, False), 1: (1, 0, False)},
-        1: {0: (0, 0, False), 1: (2, 1, True)},
-    }
+    transitions = {0: {0: (0, 0, False), 1: (1, 0, False)}, 1: {0: (0, 0, False), 1: (2, 1, True)}}
     episode = solve(planner(300, discount=0.5, seed=0), TabularEnv(0, 2, transitions))
     assert episode.transition_batch.action.tolist() == [1, 1]
 
 
 @every_planner
-@pytest.mark.parametrize(
-    "trap", [both((1, 0, False)), {}], ids=["endless", "no_actions"]
-)
+@pytest.mark.parametrize("trap", [both((1, 0, False)), {}], ids=["endless", "no_actions"])
 def test_avoids_a_dead_end(planner, trap):
-    transitions = {
-        0: {0: (1, 0.1, False), 1: (2, 0, False)},
-        1: trap,
-        2: both((3, 1, True)),
-    }
+    transitions = {0: {0: (1, 0.1, False), 1: (2, 0, False)}, 1: trap, 2: both((3, 1, True))}
     assert first_move(planner(200, seed=0), TabularEnv(0, 2, transitions))[0] == 1
 
 
@@ -99,9 +90,7 @@ def test_decides_after_seeing_how_chance_fell(planner):
 
     def rule(state, action, rng):
         if state == 0:
-            return (
-                (9, 0.7, True) if action == 0 else (1 + int(rng.integers(2)), 0, False)
-            )
+            return (9, 0.7, True) if action == 0 else (1 + int(rng.integers(2)), 0, False)
         return 9, float(action == state - 1), True
 
     agent = planner(3000, discount=1.0, seed=0)
@@ -127,9 +116,7 @@ def random_mdp(seed, n_outcomes, n_layers=3, width=3):
     return World(rule), values[0]
 
 
-@pytest.mark.parametrize(
-    "name", [n for n in STOCHASTIC_PLANNERS if n[:2] not in ("sh", "ba")]
-)
+@pytest.mark.parametrize("name", [n for n in STOCHASTIC_PLANNERS if n[:2] not in ("sh", "ba")])
 @pytest.mark.parametrize("n_outcomes", [1, 2])
 def test_root_value_converges_to_value_iteration(name, n_outcomes):
     for seed in range(2):
@@ -213,9 +200,7 @@ def test_masks_hold_at_every_depth(planner):
     assert len(episode.transition_batch.action) == 8
 
 
-@pytest.mark.parametrize(
-    "planner", [PLANNERS["policy_value"], PLANNERS["shooting_network"]]
-)
+@pytest.mark.parametrize("planner", [PLANNERS["policy_value"], PLANNERS["shooting_network"]])
 def test_a_legal_action_is_played_when_the_prior_has_none(planner):
     env = TabularEnv(0, 3, {0: {0: (1, 0, True), 1: (1, 1, True)}})
     network = FunctionNetwork(

@@ -7,10 +7,7 @@ from ponder.envs import CartPole
 from ponder.testing import TabularEnv
 from tests.helpers import FunctionNetwork, World, first_move, table_network
 
-RISKY = {
-    0: {0: (9, 0.7, True), 1: (1, 0, False)},
-    1: {0: (9, 0, True), 1: (9, 1, True)},
-}
+RISKY = {0: {0: (9, 0.7, True), 1: (1, 0, False)}, 1: {0: (9, 0, True), 1: (9, 1, True)}}
 
 
 def test_by_default_nothing_is_yielded():

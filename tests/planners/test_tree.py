@@ -33,10 +33,7 @@ def reachable(tree):
     for node in (pending := [tree.root]):
         for edge in node.edges:
             for outcome in edge.outcomes:
-                if (
-                    nodes.setdefault(outcome.child.index, outcome.child)
-                    is outcome.child
-                ):
+                if nodes.setdefault(outcome.child.index, outcome.child) is outcome.child:
                     pending.append(outcome.child)
     return list(nodes.values())
 
@@ -89,9 +86,7 @@ def test_graph_mode_merges_equal_states(graph_mode, n_nodes):
 @pytest.mark.parametrize("change", ["none", "other_action", "teleport", "reuse_off"])
 def test_the_subtree_is_kept_only_if_it_is_the_real_state(change):
     env = binary_tree()
-    agent = mcts(planners.PolicyValueNewLeafRater)(
-        20, reuse_subtree=change != "reuse_off"
-    )
+    agent = mcts(planners.PolicyValueNewLeafRater)(20, reuse_subtree=change != "reuse_off")
     action, _ = first_move(agent, env)
     action = 1 - action if change == "other_action" else action
     kept = agent.last_tree.root.edges[action].outcomes[0].child.visits
@@ -104,9 +99,7 @@ def test_the_subtree_is_kept_only_if_it_is_the_real_state(change):
 
 
 @given(
-    name=st.sampled_from(
-        ["policy_value", "graph", "graph_value", "sts", "deterministic"]
-    ),
+    name=st.sampled_from(["policy_value", "graph", "graph_value", "sts", "deterministic"]),
     n_passes=st.integers(1, 12),
     spare=st.integers(0, 30),
     noisy=st.booleans(),
@@ -115,11 +108,7 @@ def test_a_small_forest_stays_consistent_over_an_episode(name, n_passes, spare, 
     noisy &= name != "deterministic"
 
     def rule(state, action, rng):
-        return (
-            (3 * state + action + (rng.integers(3) if noisy else 0)) % 97,
-            action,
-            False,
-        )
+        return ((3 * state + action + (rng.integers(3) if noisy else 0)) % 97, action, False)
 
     max_nodes = 2 + 3 * n_passes + spare
     env, agent = World(rule), PLANNERS[name](n_passes, max_nodes=max_nodes, seed=0)
@@ -146,9 +135,7 @@ def test_last_tree_is_a_copy():
     action, info = first_move(agent, env)
     tree = agent.last_tree
     drive(agent.act(env.step(action)[0]), agent, env)
-    assert [edge.visits / 10 for edge in tree.root.edges] == list(
-        info["action_histogram"]
-    )
+    assert [edge.visits / 10 for edge in tree.root.edges] == list(info["action_histogram"])
     assert tree.principal_line()[0].action == action
     with pytest.raises(AttributeError):
         tree.root.value = 0
@@ -156,9 +143,7 @@ def test_last_tree_is_a_copy():
 
 def fixed_prior(*probabilities):
     logits = np.log(probabilities)
-    return FunctionNetwork(
-        lambda x: (np.zeros((len(x), 1)), np.tile(logits, (len(x), 1)))
-    )
+    return FunctionNetwork(lambda x: (np.zeros((len(x), 1)), np.tile(logits, (len(x), 1))))
 
 
 def test_visits_follow_the_prior_and_moves_follow_the_temperature():
@@ -167,18 +152,14 @@ def test_visits_follow_the_prior_and_moves_follow_the_temperature():
     for temperature in (0, 0.5, 1):
         agent = PLANNERS["policy_value"](100, temperature=temperature, seed=0)
         results = [first_move(agent, env, fixed_prior(0.25, 0.75)) for _ in range(400)]
-        assert results[0][1]["action_histogram"] == pytest.approx(
-            [0.25, 0.75], abs=0.011
-        )
+        assert results[0][1]["action_histogram"] == pytest.approx([0.25, 0.75], abs=0.011)
         moves[temperature] = np.mean([action for action, _ in results])
     assert moves == pytest.approx({0: 1, 0.5: 0.9, 1: 0.75}, abs=0.06)
 
 
 def test_root_noise_is_dirichlet():
     env = TabularEnv(0, 2, {0: {0: (1, 0, True), 1: (1, 0, True)}})
-    agent = PLANNERS["policy_value"](
-        200, root_noise_weight=1, root_noise_concentration=0.5, seed=0
-    )
+    agent = PLANNERS["policy_value"](200, root_noise_weight=1, root_noise_concentration=0.5, seed=0)
     shares = [first_move(agent, env)[1]["action_histogram"][0] for _ in range(500)]
     assert np.mean(shares) == pytest.approx(0.5, abs=0.05)
     assert np.var(shares) == pytest.approx(1 / 8, abs=0.015)
@@ -234,3 +215,10 @@ def test_a_users_rater_is_used_and_checked():
     assert first_move(mcts(PositionRater)(3), binary_tree())[0] == 1
     with pytest.raises(PonderError, match="PositionRater returned NaN"):
         first_move(mcts(partial(PositionRater, np.nan))(3), binary_tree())
+
+
+def test_epsilon_explores_except_in_evaluation():
+    env = TabularEnv(0, 2, {0: {0: (1, 1, True), 1: (1, 0, True)}})
+    agent = DeterministicMCTSAgent(epsilon=0.5, seed=0)
+    assert np.mean([first_move(agent, env)[0] for _ in range(400)]) == pytest.approx(0.25, abs=0.06)
+    assert not any(first_move(agent.for_evaluation(), env)[0] for _ in range(40))

@@ -8,13 +8,7 @@ from hypothesis import strategies as st
 from ponder.data import Episode, NetworkSignature, TensorSignature, Transition
 from ponder.errors import PonderError
 from ponder.networks import DummyNetwork, KerasNetwork, mlp
-from ponder.trainers import (
-    BalancedReplay,
-    SupervisedTrainer,
-    TDTrainer,
-    UniformReplay,
-    targets,
-)
+from ponder.trainers import BalancedReplay, SupervisedTrainer, TDTrainer, UniformReplay, targets
 from ponder.trainers.ring import Ring
 
 STATE = TensorSignature((), np.int64, categories=range(10))
@@ -79,9 +73,7 @@ class Recorder(DummyNetwork):
 
     def train(self, batches):
         for inputs, labels in batches:
-            self.targets = dict(
-                sorted(zip(inputs.tolist(), labels[:, 0].tolist(), strict=True))
-            )
+            self.targets = dict(sorted(zip(inputs.tolist(), labels[:, 0].tolist(), strict=True)))
         return {}
 
 
@@ -114,10 +106,7 @@ def test_td_bootstraps_when_sampled_from_the_target_network(polyak, expected):
 @pytest.mark.parametrize(
     "trainer_class",
     [
-        partial(
-            SupervisedTrainer,
-            target=partial(targets.target_discounted_return, discount=0.5),
-        ),
+        partial(SupervisedTrainer, target=partial(targets.target_discounted_return, discount=0.5)),
         partial(TDTrainer, n_steps=1, discount=0.5),
         partial(TDTrainer, n_steps=2, discount=0.5, polyak=0.8),
     ],
@@ -138,15 +127,10 @@ def test_a_keras_network_learns_a_chains_values(trainer_class):
         ({"target": targets.target_value}, r"needs agent_info\['value'\]"),
         ({"target": targets.target_solved}, "solved"),
         ({"target": lambda episode: [[np.nan]]}, "NaN"),
-        (
-            {"replay_class": partial(UniformReplay, capacity=10**13)},
-            "need 120,000.0 GB",
-        ),
+        ({"replay_class": partial(UniformReplay, capacity=10**13)}, "need 120,000.0 GB"),
         ({"batch_size": 0}, "batch_size"),
     ],
 )
 def test_mistakes_are_named(kwargs, message):
     with pytest.raises(PonderError, match=message):
-        SupervisedTrainer(SIGNATURE, **kwargs).add_episode(
-            episode_of([1], qualities=[[1, 2]])
-        )
+        SupervisedTrainer(SIGNATURE, **kwargs).add_episode(episode_of([1], qualities=[[1, 2]]))

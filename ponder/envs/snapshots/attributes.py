@@ -1,6 +1,5 @@
 """The general route: a copy of every attribute of a plain Python env or wrapper."""
 
-import functools
 import io
 import pickle
 import sys
@@ -17,13 +16,7 @@ from ponder.errors import CloneError
 
 _FRAMEWORK = {
     *("env", "spec", "metadata", "render_mode", "_np_random", "_np_random_seed"),
-    *(
-        "_cached_spec",
-        "_metadata",
-        "_saved_kwargs",
-        "_ezpickle_args",
-        "_ezpickle_kwargs",
-    ),
+    *("_cached_spec", "_metadata", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs"),
     *("action_space", "observation_space", "_action_space", "_observation_space"),
 }
 _IMMUTABLE = {type(None), bool, int, float, complex, str, bytes, range}
@@ -63,7 +56,8 @@ class Attributes(Snapshot):
         self._large: dict[str, bytes] = {}
 
     def save(self) -> Any:
-        scalars, others = {}, {}
+        scalars: dict[str, Any] = {}
+        others: dict[str, Any] = {}
         for name, value in self.live().items():
             (scalars if type(value) in _IMMUTABLE else others)[name] = value
         pieces = self._dump(others)
@@ -102,7 +96,7 @@ class Attributes(Snapshot):
         return {
             name: value
             for name, value in vars(self.env).items()
-            if name not in self._skipped and not _is_outside_state(type(value))
+            if name not in self._skipped and not _is_outside_state(value)
         }
 
     def _dump(self, values: dict[str, Any]) -> list[tuple[str, bytes]]:
@@ -118,15 +112,11 @@ class Attributes(Snapshot):
                 pickler.dump(values[name])
             except Exception as error:
                 part = f"{type(self.env).__name__}.{name}"
-                raise CloneError(
-                    _advice(f"{part} cannot be copied ({error})")
-                ) from error
+                raise CloneError(_advice(f"{part} cannot be copied ({error})")) from error
             data = file.getvalue()
             file.seek(0)
             file.truncate()
-            pieces.append(
-                (name, self._large[name] if data == self._large.get(name) else data)
-            )
+            pieces.append((name, self._large[name] if data == self._large.get(name) else data))
         return pieces
 
     def _reference(self, value: Any) -> int | str | None:
@@ -143,8 +133,7 @@ class Attributes(Snapshot):
             if _is_importable(value):
                 return None
         elif not (
-            isinstance(value, gymnasium.Space | types.ModuleType)
-            or _is_outside_state(type(value))
+            isinstance(value, gymnasium.Space | types.ModuleType) or _is_outside_state(value)
         ):
             return None
         self._shared_index[id(value)] = len(self._shared)
@@ -155,9 +144,7 @@ class Attributes(Snapshot):
         if isinstance(reference, str):
             return np.dtype(reference)
         if reference >= len(self._shared):
-            raise CloneError(
-                "This state is from another env, and refers to its objects."
-            )
+            raise CloneError("This state is from another env, and refers to its objects.")
         return self._shared[reference]
 
 
@@ -181,10 +168,11 @@ class Extended(Snapshot):
         return self.known.key(state[0]), self.rest.key(state[1])
 
 
-@functools.cache
-def _is_outside_state(kind: type) -> bool:
-    package = kind.__module__.partition(".")[0]
-    return issubclass(kind, GENERATOR_TYPES) or package in _DISPLAY_PACKAGES
+def _is_outside_state(value: Any) -> bool:
+    if type(value) in _PLAIN:
+        return False
+    package = type(value).__module__.partition(".")[0]
+    return isinstance(value, GENERATOR_TYPES) or package in _DISPLAY_PACKAGES
 
 
 def _is_importable(value: Any) -> bool:

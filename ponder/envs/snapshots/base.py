@@ -78,9 +78,7 @@ class Fields(Snapshot):
     def save(self) -> Any:
         attributes = self.env.__dict__
         return [
-            value.copy()
-            if hasattr(value := attributes.get(name), "__setitem__")
-            else value
+            value.copy() if hasattr(value := attributes.get(name), "__setitem__") else value
             for name in self._names
         ]
 

@@ -61,9 +61,7 @@ def has_own_methods(layer: Any) -> bool:
     return _lookup(layer)[1] is OwnMethods
 
 
-def snapshot_for(
-    layer: Any, layers: Sequence[Any], constants: Sequence[str]
-) -> Snapshot:
+def snapshot_for(layer: Any, layers: Sequence[Any], constants: Sequence[str]) -> Snapshot:
     """Choose how to save `layer`, which is one of `layers`."""
     known_class, factory = _lookup(layer)
     if factory is None:

@@ -15,12 +15,7 @@ from ponder.data import nested
 from ponder.data.actions import DiscreteActions
 from ponder.data.outputs import read_output, read_outputs
 from ponder.data.requests import Coroutine
-from ponder.data.signatures import (
-    VALUE,
-    NetworkSignature,
-    logits_signature,
-    space_signature,
-)
+from ponder.data.signatures import VALUE, NetworkSignature, logits_signature, space_signature
 from ponder.errors import PonderError, require_count, require_memory, require_range
 from ponder.models.base import Floats, Ints, Model, Positions, Seeds
 from ponder.planners.base import Decisions, PassContext, Planner, Search
@@ -66,12 +61,8 @@ class ShootingPlanner(Planner):
         if not callable(self.aggregate_fn):
             raise PonderError(f"aggregate_fn is not a function: {self.aggregate_fn!r}.")
         if self.allocation not in ("uniform", "puct"):
-            raise PonderError(
-                f"allocation must be 'uniform' or 'puct', not {self.allocation!r}."
-            )
-        if not (
-            callable(self.rollout_policy) or self.rollout_policy in (None, "network")
-        ):
+            raise PonderError(f"allocation must be 'uniform' or 'puct', not {self.allocation!r}.")
+        if not (callable(self.rollout_policy) or self.rollout_policy in (None, "network")):
             raise PonderError(
                 "rollout_policy must be None, 'network' or a function, "
                 f"not {self.rollout_policy!r}."
@@ -80,9 +71,7 @@ class ShootingPlanner(Planner):
     def heads(self, n_actions: int) -> tuple[Any, ...]:
         """List the network's outputs: the value, then the logits, where used."""
         value = (VALUE,) * self.bootstrap
-        return value + (logits_signature(n_actions),) * (
-            self.rollout_policy == "network"
-        )
+        return value + (logits_signature(n_actions),) * (self.rollout_policy == "network")
 
     def network_signature(
         self, observation_space: Space[Any], action_space: Space[Any]
@@ -109,9 +98,7 @@ class ShootingSearch(Search):
         self._planner = planner
         self._heads = planner.heads(model.actions.n)
 
-    def plan(
-        self, roots: Positions, each_pass: PassContext | None = None
-    ) -> Coroutine[Decisions]:
+    def plan(self, roots: Positions, each_pass: PassContext | None = None) -> Coroutine[Decisions]:
         planner, (n, n_actions) = self._planner, roots.masks.shape
         bandit = planner.allocation == "puct"
         priors = roots.masks / roots.masks.sum(axis=1, keepdims=True)
@@ -136,9 +123,7 @@ class ShootingSearch(Search):
                 turns = np.arange(size) % n_legal[:, None]
                 firsts = np.take_along_axis(orders, turns, axis=1)
             with each_pass() if each_pass else contextlib.nullcontext():
-                returns[:, start:stop] = yield from self._roll_out(
-                    roots, firsts[:, start:stop]
-                )
+                returns[:, start:stop] = yield from self._roll_out(roots, firsts[:, start:stop])
             counts, qualities = self._aggregate(firsts[:, :stop], returns[:, :stop])
 
         scores = np.where(counts > 0, qualities, -np.inf)
@@ -167,9 +152,7 @@ class ShootingSearch(Search):
             observe=planner.bootstrap,
         )
         if planner.bootstrap and (alive := weights > 0).any():
-            heads = yield from self._predict(
-                nested.take(observations, alive), seats[alive]
-            )
+            heads = yield from self._predict(nested.take(observations, alive), seats[alive])
             returns[alive] += weights[alive] * heads[0][:, 0]
         return returns.reshape(firsts.shape)
 
@@ -187,9 +170,7 @@ class ShootingSearch(Search):
 
     def _policy(self, positions: Positions, seeds: Seeds) -> Coroutine[Ints]:
         probabilities = yield from self._probabilities(positions)
-        return sample_actions(
-            probabilities, draw_uniforms(seeds, np.arange(len(seeds)))
-        )
+        return sample_actions(probabilities, draw_uniforms(seeds, np.arange(len(seeds))))
 
     def _probabilities(self, positions: Positions) -> Coroutine[Floats]:
         policy = self._planner.rollout_policy
@@ -201,9 +182,7 @@ class ShootingSearch(Search):
                 "rollout_policy",
             )
         else:
-            *_, logits = yield from self._predict(
-                positions.observations, positions.seats
-            )
+            *_, logits = yield from self._predict(positions.observations, positions.seats)
         return action_probabilities(logits, positions.masks)
 
     def _predict(self, observations: Any, seats: Ints) -> Coroutine[list[Floats]]:

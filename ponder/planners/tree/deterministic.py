@@ -18,6 +18,7 @@ from ponder.planners.tree.forest import (
     path_end,
 )
 from ponder.planners.tree.phases import Algorithm, beats
+from ponder.streams import integer, uniform
 
 
 @inlined
@@ -68,6 +69,8 @@ def _decide(
     for edge in edge_range(root):
         qualities[tree.edges[edge].action] = tree.edges[edge].quality
     histogram[tree.edges[best].action] = 1.0
+    if settings.epsilon and uniform(tree.stream) < settings.epsilon:
+        best = root.first_edge + integer(tree.stream, root.n_edges)
     return best, root.value
 
 

@@ -80,6 +80,7 @@ class Settings(NamedTuple):
     # Deterministic search.
     avoid_loops: bool = False
     dead_end_value: float = 0.0
+    epsilon: float = 0.0
     # Stochastic search.
     exploration_weight: float = 0.0
     root_noise_weight: float = 0.0
@@ -268,6 +269,4 @@ def descend(tree: Tree, edge: int, child: int) -> None:
 def can_descend(tree: Tree) -> bool:
     """False at the episode's end, at its time limit and on closing a loop."""
     head = tree.head
-    return (
-        path_end(tree).status == OPEN and head.depth < head.horizon and not head.looped
-    )
+    return path_end(tree).status == OPEN and head.depth < head.horizon and not head.looped

@@ -124,9 +124,7 @@ def _rate(
 
 
 @functools.cache
-def _compile(
-    advance: Callable[..., int], step: Callable[..., int]
-) -> Callable[..., Any]:
+def _compile(advance: Callable[..., int], step: Callable[..., int]) -> Callable[..., Any]:
     @kernel
     def loop(
         forest: Forest,
@@ -144,9 +142,7 @@ def _compile(
         leaf_seats, _, reached, observations, masks, keys, rewards, status, drew = steps
         values, qualities, logits = ratings
         flat = observations.reshape(len(keys), observations.size // len(keys))
-        for index in range(
-            len(seats)
-        ):  # A tree at a time, so that it stays in the cache.
+        for index in range(len(seats)):  # A tree at a time, so that it stays in the cache.
             block = seats[index : index + 1]
             while True:
                 n = advance(forest, settings, block, jobs, seeds)
@@ -156,15 +152,7 @@ def _compile(
                     _copy(states[jobs[SLOT, job]], reached[job])
                     flat[job][:] = 0
                 results = masks, keys[:n], rewards, status, drew
-                fields = (
-                    reached[:n],
-                    observations[:n],
-                    masks,
-                    keys,
-                    rewards,
-                    status,
-                    drew,
-                )
+                fields = (reached[:n], observations[:n], masks, keys, rewards, status, drew)
                 bad = step(params, jobs[ACTION], seeds, fields)
                 if bad >= 0:
                     return _BAD_ENV, jobs[SEAT, bad]
@@ -177,12 +165,7 @@ def _compile(
                     if not _rate(network, flat[leaves[JOB, leaf]], ratings, leaf):
                         return _BAD_NETWORK, leaf_seats[leaf]
                 phases.store_ratings(
-                    forest,
-                    leaf_seats[:n_leaves],
-                    leaves[NODE],
-                    values,
-                    qualities,
-                    logits,
+                    forest, leaf_seats[:n_leaves], leaves[NODE], values, qualities, logits
                 )
                 counts[_ROUNDS] += n_leaves > 0
                 counts[_ROWS] += n_leaves

@@ -76,9 +76,7 @@ def kernels_for(algorithm: Algorithm) -> Kernels:
             begin_pass(tree, settings)
 
     @kernel
-    def advance(
-        forest: Forest, settings: Settings, seats: Ints, jobs: Ints, seeds: Seeds
-    ) -> int:
+    def advance(forest: Forest, settings: Settings, seats: Ints, jobs: Ints, seeds: Seeds) -> int:
         n_jobs = 0
         for seat in seats:
             tree = tree_at(forest, seat)
@@ -87,9 +85,7 @@ def kernels_for(algorithm: Algorithm) -> Kernels:
                 first, count = select(tree, settings)
                 for edge in range(first, first + count):
                     jobs[SEAT, n_jobs], jobs[DEPTH, n_jobs] = seat, head.depth
-                    jobs[SLOT, n_jobs] = (
-                        seat * len(tree.nodes) + tree.path[head.depth].node
-                    )
+                    jobs[SLOT, n_jobs] = seat * len(tree.nodes) + tree.path[head.depth].node
                     jobs[ACTION, n_jobs] = tree.edges[edge].action
                     jobs[EDGE, n_jobs] = edge
                     seeds[n_jobs] = new_seed(tree.stream)
@@ -114,9 +110,7 @@ def kernels_for(algorithm: Algorithm) -> Kernels:
     ) -> None:
         for row in range(len(seats)):
             tree = tree_at(forest, seats[row])
-            edge, values[row] = decide_one(
-                tree, settings, qualities[row], histograms[row]
-            )
+            edge, values[row] = decide_one(tree, settings, qualities[row], histograms[row])
             tree.head.played, actions[row] = edge, tree.edges[edge].action
 
     return Kernels(prepare, advance, decide)
@@ -191,9 +185,7 @@ def link(
 
 
 @inlined
-def rate_node(
-    tree: Tree, index: int, value: Floats, qualities: Floats, logits: Floats
-) -> None:
+def rate_node(tree: Tree, index: int, value: Floats, qualities: Floats, logits: Floats) -> None:
     """Store one leaf's rating. Whatever the rater did not give is empty."""
     node = tree.nodes[index]
     best, top_logit = -math.inf, -math.inf
@@ -220,12 +212,7 @@ def rate_node(
 
 @kernel
 def store_ratings(
-    forest: Forest,
-    seats: Ints,
-    nodes: Ints,
-    values: Floats,
-    qualities: Floats,
-    logits: Floats,
+    forest: Forest, seats: Ints, nodes: Ints, values: Floats, qualities: Floats, logits: Floats
 ) -> None:
     """Rate `nodes[i]` of tree `seats[i]`. Each array is [n, size], or [n, 0]."""
     for row in range(len(seats)):

@@ -111,9 +111,7 @@ def _clear(tree: Tree) -> None:
 
 
 @inlined
-def _keep_nearest(
-    tree: Tree, spare: Tree, settings: Settings, root: int, origins: Ints
-) -> None:
+def _keep_nearest(tree: Tree, spare: Tree, settings: Settings, root: int, origins: Ints) -> None:
     """Keep the nodes nearest to `root`, breadth first, and note where each came from.
 
     An edge whose outcomes do not fit keeps its statistics, and is stepped afresh.
@@ -153,12 +151,7 @@ def _keep_nearest(
 
 @inlined
 def _refill(
-    tree: Tree,
-    spare: Tree,
-    settings: Settings,
-    n_nodes: int,
-    n_edges: int,
-    n_outcomes: int,
+    tree: Tree, spare: Tree, settings: Settings, n_nodes: int, n_edges: int, n_outcomes: int
 ) -> None:
     _clear(tree)
     tree.head.n_nodes, tree.head.n_edges = n_nodes, n_edges

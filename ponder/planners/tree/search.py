@@ -105,9 +105,7 @@ class TreeSearch(Search):
     def offer_network(self, dense_model: Callable[[], DenseModel | None]) -> None:
         if can_fuse(self.model, self._planner.rater):
             assert isinstance(self.model, CompiledModel)
-            self._fused = FusedLoop(
-                self.model, self._planner.rater, self._kernels.advance
-            )
+            self._fused = FusedLoop(self.model, self._planner.rater, self._kernels.advance)
             self._dense_model = dense_model
 
     def begin_episode(self, seat: int, seed: int) -> None:
@@ -122,9 +120,7 @@ class TreeSearch(Search):
         states = self._states[seat * self._max_nodes :][: head["n_nodes"]]
         return TreeView(self._forest, seat, states, self.model.actions)
 
-    def plan(
-        self, roots: Positions, each_pass: PassContext | None = None
-    ) -> Coroutine[Decisions]:
+    def plan(self, roots: Positions, each_pass: PassContext | None = None) -> Coroutine[Decisions]:
         seats, heads, n_passes = roots.seats, self._forest.heads, self._planner.n_passes
         try:
             yield from self._place_roots(roots)
@@ -132,7 +128,8 @@ class TreeSearch(Search):
             for _ in range(n_passes if each_pass else 1):
                 heads["passes_left"][seats] = 1 if each_pass else n_passes
                 with each_pass() if each_pass else contextlib.nullcontext():
-                    yield from self._run_passes(seats)
+                    if not self._run_compiled(seats):
+                        yield from self._run_passes(seats)
         except BaseException:
             heads["n_nodes"][seats] = 0  # Leaves that were never rated must not last.
             raise
@@ -170,18 +167,21 @@ class TreeSearch(Search):
             seeds = streams.draw_seeds(self.streams, leaves.seats)
             yield from self._rate(leaves, nodes[is_new], seeds)
 
+    def _run_compiled(self, seats: Ints) -> bool:
+        """Run the passes in one kernel if that can be done, and tell whether it was."""
+        if self._fused is None or (self._check and self._check.wants_to_look()):
+            return False
+        if (network := self._dense_model()) is None or not self._fused.fits(network):
+            return False
+        buffers = self._jobs, self._seeds, self._leaves
+        drew = self._fused.run(network, self._forest, self._settings, seats, self._states, buffers)
+        if drew and self._check:
+            self._check.note_draws()
+        return True
+
     def _run_passes(self, seats: Ints) -> Coroutine[None]:
         forest, settings, states = self._forest, self._settings, self._states
         jobs, seeds, leaves = self._jobs, self._seeds, self._leaves
-        if self._fused and not (self._check and self._check.wants_to_look()):
-            if (network := self._dense_model()) and self._fused.fits(network):
-                buffers = jobs, seeds, leaves
-                drew = self._fused.run(
-                    network, forest, settings, seats, states, buffers
-                )
-                if drew and self._check:
-                    self._check.note_draws()
-                return
         keyed = settings.graph_mode or settings.reuse_subtree
         while n := self._kernels.advance(forest, settings, seats, jobs, seeds):
             slots = jobs[phases.SLOT, :n]
@@ -228,9 +228,7 @@ class TreeSearch(Search):
         if type(self._planner.rater).__module__.startswith("ponder."):
             return rated  # Built-in raters have checked their sources already.
         name = type(self._planner.rater).__name__
-        return read_output(
-            rated, TensorSignature((size,), logits=logits), leaves.seats, name
-        )
+        return read_output(rated, TensorSignature((size,), logits=logits), leaves.seats, name)
 
     def _decide(self, roots: Positions) -> Decisions:
         n = len(roots.seats)
@@ -238,18 +236,10 @@ class TreeSearch(Search):
         qualities = np.full(roots.masks.shape, np.inf)
         histograms = np.zeros(roots.masks.shape)
         self._kernels.decide(
-            self._forest,
-            self._settings,
-            roots.seats,
-            actions,
-            values,
-            qualities,
-            histograms,
+            self._forest, self._settings, roots.seats, actions, values, qualities, histograms
         )
         # Qualities are training targets, so illegal actions need a finite one too.
-        qualities = np.where(
-            roots.masks, qualities, qualities.min(axis=1, keepdims=True)
-        )
+        qualities = np.where(roots.masks, qualities, qualities.min(axis=1, keepdims=True))
         info = {"value": values, "qualities": qualities, "action_histogram": histograms}
         return Decisions(actions, info)
 

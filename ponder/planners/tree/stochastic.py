@@ -51,15 +51,9 @@ def _compile(selection_rule: SelectionRule) -> Algorithm:
         for index in edge_range(node):
             edge = tree.edges[index]
             quality = (edge.quality - head.low) * scale if edge.has_quality else 1.0
-            prior = (
-                edge.prior if head.depth else tree.root_priors[index - node.first_edge]
-            )
+            prior = edge.prior if head.depth else tree.root_priors[index - node.first_edge]
             score = score_of(
-                quality,
-                float(prior),
-                edge.visits,
-                node.visits,
-                settings.exploration_weight,
+                quality, float(prior), edge.visits, node.visits, settings.exploration_weight
             )
             wins, n_ties = beats(tree, score, best_score, n_ties)
             if wins:

@@ -1,0 +1,67 @@
+"""The README, the docs, the examples and the shipped configs all run as written."""
+
+import re
+import shlex
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import ponder
+from ponder.config import Config, shipped_configs
+from tests.helpers import ROOT, run_python
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# Full-size runs belong to the benchmarks, so commands on shipped configs are cut short.
+SHORTER = {"train": ["-p", "Runner.n_epochs=1"], "evaluate": ["--episodes", "2"]}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere_and_its_code_runs(page):
+    text, script = page.read_text(encoding="utf-8"), ""
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+    shutil.copytree(ROOT / "examples", "examples")
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
+        if named := re.match(r"# (\w+\.(?:py|gin))\n", code):
+            Path(named[1]).write_text(code, encoding="utf-8")
+        elif language == "python":
+            script += code
+        elif language == "gin":
+            Config.load([], [code])
+        elif language == "sh":
+            for line in re.findall(r"^ponder (.*)", code, re.MULTILINE):
+                words = shlex.split(line, comments=True)
+                full_size = page.name == "README.md" or words[-1] in shipped_configs()
+                run_python("-m", "ponder", *words, *SHORTER.get(words[0], []) * full_size)
+    Path("script.py").write_text(script, encoding="utf-8")
+    run_python("script.py")
+
+
+def test_the_examples_run():
+    assert "move 4" in run_python(ROOT / "examples/plan_by_hand.py")
+    shutil.copytree(ROOT / "examples", "examples")
+    assert "1 passed" in run_python("-m", "pytest", "examples")
+    run = ponder.train(ROOT / "examples/lookahead.gin", seed=0, quiet=True)
+    # In a new process, and in another folder than the agent's module.
+    assert "3 episodes" in run_python("-m", "ponder", "evaluate", run.path, "--episodes=3")
+    assert max(row["return_mean"] for row in run.metrics) > 100
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_every_config_runs(name):
+    bindings = ["Runner.n_epochs=1", "Runner.n_envs=2", "Runner.episode_time_limit=3"]
+    run = ponder.train(name, bindings=[*bindings, "Runner.evaluate_every=None"], quiet=True)
+    assert 2 <= run.metrics[0]["env_steps"] <= 6
+
+
+def test_a_wheel_holds_the_configs_and_finds_them():
+    skipped = shutil.ignore_patterns(".*", "__pycache__", "runs", "build", "*.egg-info")
+    shutil.copytree(ROOT, "source", ignore=skipped)
+    run_python("-m", "build", "--wheel", "--no-isolation", "--outdir", "dist", "source")
+    zipfile.ZipFile(next(Path("dist").glob("*.whl"))).extractall("site")
+    script = "import ponder.config as c; print(*c.shipped_configs().values(), sep='\\n')"
+    found = map(Path, run_python("-c", script, cwd="site").splitlines())
+    folder = Path("site/ponder/configs").resolve()
+    assert list(found) == [folder / f"{name}.gin" for name in shipped_configs()]
