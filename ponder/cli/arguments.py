@@ -31,6 +31,9 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--no-search", action="store_true", help="act from the network alone")
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
 
+    check = command("check-env", "Report whether, and how, an env can be planned on.")
+    check.add_argument("id", metavar="ID", help="a Gymnasium id, or module:Class")
+
     command("configs", "List the configs that come with Ponder.")
     return parser
 

@@ -5,10 +5,13 @@ import json
 import shlex
 import sys
 from argparse import Namespace
+from pathlib import Path
 
 from ponder import runner
 from ponder.config import shipped_configs
 from ponder.config.files import read_config
+from ponder.envs import make
+from ponder.envs.report import describe
 from ponder.runner.runs import open_runner
 
 
@@ -48,3 +51,11 @@ def configs(arguments: Namespace) -> None:
     width = max(map(len, shipped))
     for name, path in shipped.items():
         print(f"{name:{width}}  {read_config(path).splitlines()[0].lstrip('# ')}")
+
+
+def check_env(arguments: Namespace) -> None:
+    """Print a report on an env. One that cannot be cloned exactly is an error."""
+    sys.path.append(str(Path.cwd()))
+    with contextlib.closing(make(arguments.id)) as env:
+        for topic, finding in describe(env):
+            print(f"{topic:16}{finding}", flush=True)

@@ -1,14 +1,17 @@
 """Environments that planners can look ahead in."""
 
 from ponder.envs.cartpole import CartPole
-from ponder.envs.cloning import cloneable, make
+from ponder.envs.cloning import cloneable
 from ponder.envs.compiled import CompiledEnv
+from ponder.envs.gym_adapter import GymAdapter
+from ponder.envs.making import make
 from ponder.envs.model_env import ModelEnv
 from ponder.envs.snapshots import Snapshot, register_snapshot
 
 __all__ = [
     "CartPole",
     "CompiledEnv",
+    "GymAdapter",
     "ModelEnv",
     "Snapshot",
     "cloneable",

@@ -1,21 +1,23 @@
-"""`make` and `cloneable`: any Gymnasium env, with `clone_state` and `restore_state`."""
+"""`cloneable`: any Gymnasium env, with `clone_state` and `restore_state`."""
 
 import copy
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import gin
 import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
 from ponder.data.actions import DiscreteActions
 from ponder.data.observations import ObservationStacker
-from ponder.envs import randomness
+from ponder.envs import proof, randomness
+from ponder.envs.compiled import runs_compiled
+from ponder.envs.gym_adapter import GymAdapter, is_gym_env
+from ponder.envs.masks import find_mask_hook
 from ponder.envs.model_env import ModelEnv
 from ponder.envs.snapshots.base import Fields, Snapshot
 from ponder.envs.snapshots.registry import has_own_methods
-from ponder.envs.stack import Stack, find_hook, layers_of
+from ponder.envs.stack import Stack, layers_of
 from ponder.errors import CloneError
 
 
@@ -34,6 +36,8 @@ class Cloneable(gymnasium.Wrapper[Any, Any, Any, Any], ModelEnv):
         latest: The last observation and `info["action_mask"]`, or Nones before any.
     """
 
+    _relays_masks = True
+
     def __init__(self, env: Any, constants: Sequence[str] = ()) -> None:
         super().__init__(env)
         self.latest: tuple[Any, Any] = (None, None)
@@ -46,14 +50,23 @@ class Cloneable(gymnasium.Wrapper[Any, Any, Any, Any], ModelEnv):
             if isinstance(layer, Cloneable):
                 chosen |= {id(part.env): part for part in layer.stack.snapshots}
         self.stack: Stack = Stack(self, constants, chosen)
-        self.own_masks = find_hook(
-            [layer for layer in layers if not isinstance(layer, Cloneable)], "action_masks"
-        )
+        self._own_masks = find_mask_hook(layers)
         self._kind = _describe(layers[1:])
+        self._unproven = any(part.needs_proof for part in self.stack.snapshots)
+        if self._unproven and self.stack.snapshots[-1].works_before_reset:
+            self.prove(resets=not any(vars(layer).get("_has_reset") for layer in layers))
+
+    def prove(self, resets: bool = False) -> None:
+        """Check by replay, once, any snapshot that is not known to be exact."""
+        if self._unproven:
+            proof.prove(self.stack, self.latest[1], resets)
+            self._unproven = False
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         observation, info = self.env.reset(seed=seed, options=options)
         self._remember(observation, info)
+        if self._unproven:
+            self.prove()
         return observation, info
 
     def step(self, action: Any) -> Any:
@@ -64,10 +77,11 @@ class Cloneable(gymnasium.Wrapper[Any, Any, Any, Any], ModelEnv):
     def action_masks(self) -> NDArray[np.bool_]:
         """Return one flag for each action number, true if it is legal now."""
         actions = DiscreteActions(self.action_space)
-        given = self.own_masks() if self.own_masks else self.latest[1]
+        given = self._own_masks() if self._own_masks else self.latest[1]
         return np.ones(actions.n, bool) if given is None else actions.mask(given)
 
     def clone_state(self) -> EnvState:
+        self.prove()
         generators = {
             name: randomness.get_state(generator) for name, generator in self._generators().items()
         }
@@ -97,10 +111,24 @@ class Cloneable(gymnasium.Wrapper[Any, Any, Any, Any], ModelEnv):
 
 
 def cloneable(env: Any, constants: Sequence[str] = ()) -> Any:
-    """Return `env` with `clone_state` and `restore_state`, or raise `CloneError`."""
-    if isinstance(env, Cloneable):
+    """Wrap a Gymnasium or gym env so that it can be planned on, or raise `CloneError`.
+
+    Args:
+        constants: Attributes of the env or its wrappers that steps never change, and
+            that snapshots should therefore leave alone.
+    """
+    if isinstance(env, Cloneable) or runs_compiled(env):
         return env
-    return Cloneable(env, constants)
+    if isinstance(env, gymnasium.vector.VectorEnv) or getattr(env, "is_vector_env", False):
+        raise CloneError(
+            f"{type(env).__name__} is a vector env. Give Ponder a single env: a batch "
+            "stepper runs many of them."
+        )
+    if is_gym_env(env):
+        env = GymAdapter(env)
+    if not isinstance(env, gymnasium.Env):
+        raise CloneError(f"cloneable needs an instance of a Gymnasium env, not {env!r:.80}.")
+    return Cloneable(env, [constants] if isinstance(constants, str) else constants)
 
 
 def plannable(env: Any) -> Any:
@@ -129,9 +157,3 @@ def _describe(layers: Sequence[Any]) -> str:
     for wrapper in reversed(layers[:-1]):
         text = f"{type(wrapper).__name__}({text})"
     return text
-
-
-@gin.configurable(module="ponder.envs")
-def make(id: str, **kwargs: Any) -> Any:
-    """`gymnasium.make`, plus cloning."""
-    return cloneable(gymnasium.make(id, **kwargs))

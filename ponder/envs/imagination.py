@@ -63,7 +63,7 @@ class Imagination:
         finally:
             randomness.install(self._own)
         self._counts = [
-            (vars(owner), counter, getattr(owner, counter) or 0)
+            (vars(owner), counter, getattr(owner, counter, 0) or 0)
             for owner, counter, _ in self._stack.clocks
         ]
         self.steps_left = NO_LIMIT
@@ -129,10 +129,6 @@ class Imagination:
             return fingerprint(self._keys[0](state[0]))
         keys = [key(part) for key, part in zip(self._keys, state, strict=True)]
         return fingerprint(tuple(keys))
-
-    def lend_again(self) -> None:
-        """Take over any generators that the env has made since `enter`."""
-        randomness.install(self._lend(randomness.find_generators(self._stack.layers)))
 
     def _lend(self, slots: Sequence[Slot]) -> list[Slot]:
         return [Slot(owner, name, self.draws.like(own)) for owner, name, own in slots]

@@ -1,5 +1,6 @@
 """Reading the legal actions of a real env."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,12 @@ from numpy.typing import NDArray
 from ponder.data.actions import DiscreteActions
 from ponder.envs.stack import find_hook, layers_of
 from ponder.errors import PonderError
+
+
+def find_mask_hook(layers: Sequence[Any]) -> Callable[[], Any] | None:
+    """Return an env's own `action_masks`, as opposed to one that relays `info`."""
+    own = [layer for layer in layers if not getattr(type(layer), "_relays_masks", False)]
+    return find_hook(own, "action_masks")
 
 
 def legal_actions(env: Any, actions: DiscreteActions) -> NDArray[np.bool_]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium
 
+from ponder.envs.gym_adapter import GymAdapter
 from ponder.envs.snapshots.base import Clock, OwnMethods, Snapshot
 from ponder.envs.snapshots.registry import snapshot_for
 
@@ -69,7 +70,7 @@ class Stack:
 
 
 def _is_wrapper(layer: Any) -> bool:
-    return isinstance(layer, gymnasium.Wrapper) or any(
+    return isinstance(layer, gymnasium.Wrapper | GymAdapter) or any(
         (cls.__module__, cls.__name__) == ("gym.core", "Wrapper") for cls in type(layer).__mro__
     )
 

@@ -16,7 +16,8 @@ from ponder.data.observations import ObservationStacker, object_array, without_i
 from ponder.data.requests import Coroutine, returning
 from ponder.envs.cloning import Cloneable, plannable
 from ponder.envs.imagination import Imagination
-from ponder.envs.stack import Stack, find_hook, layers_of
+from ponder.envs.masks import find_mask_hook
+from ponder.envs.stack import Stack, layers_of
 from ponder.errors import PonderError, blame
 from ponder.models.base import (
     OPEN,
@@ -42,9 +43,7 @@ class _Seat:
         wrapped = isinstance(self.env, Cloneable)
         self.mind = Imagination(self.env.stack if wrapped else Stack(env))
         self._actions = actions
-        self._own_masks = (
-            self.env.own_masks if wrapped else find_hook(layers_of(env), "action_masks")
-        )
+        self._own_masks = find_mask_hook(layers_of(env))
         # Only a Cloneable that the real steps go through knows their observations.
         self._witness = next(
             (layer for layer in layers_of(env) if isinstance(layer, Cloneable)), None
@@ -98,6 +97,8 @@ class ClonedModel(Model):
             for index, given, left in zip(seats.tolist(), observations, steps_left, strict=True):
                 seat = self._seats[index]
                 try:
+                    if isinstance(seat.env, Cloneable):
+                        seat.env.prove()
                     state = seat.mind.enter()
                     exits.callback(seat.mind.leave)
                     observation, mask = seat.root(state, given)

@@ -19,16 +19,21 @@ def mlp(
     hidden_sizes: Sequence[int] = (64, 64),
     activation: str = "relu",
     value_scale: float = 1.0,
+    head_initializer: str = "glorot_uniform",
 ) -> Any:
     """Dense layers over the flattened inputs, with one linear head for each output.
 
     Args:
         value_scale: Multiplies every head but the logits. Set it to the size of the
             returns, so that the weights need not grow to reach them.
+        head_initializer: A Keras name. With "zeros", an untrained network has no
+            preferences for a search to follow and then teach back to it.
     """
     inputs = _inputs(network_signature)
     features = nested.leaves(inputs)
-    outputs = _heads(features, network_signature, hidden_sizes, activation, value_scale)
+    outputs = _heads(
+        features, network_signature, hidden_sizes, activation, value_scale, head_initializer
+    )
     return _model(inputs, outputs)
 
 
@@ -41,6 +46,7 @@ def convnet(
     hidden_sizes: Sequence[int] = (128,),
     activation: str = "relu",
     value_scale: float = 1.0,
+    head_initializer: str = "glorot_uniform",
 ) -> Any:
     """Convolutions over each image, [height, width] or [height, width, channels].
 
@@ -60,7 +66,9 @@ def convnet(
                 n_filters, kernel_size, strides, padding="same", activation=activation
             )(tensor)
         features.append(tensor)
-    outputs = _heads(features, network_signature, hidden_sizes, activation, value_scale)
+    outputs = _heads(
+        features, network_signature, hidden_sizes, activation, value_scale, head_initializer
+    )
     return _model(inputs, outputs)
 
 
@@ -83,6 +91,7 @@ def _heads(
     hidden_sizes: Sequence[int],
     activation: str,
     value_scale: float,
+    head_initializer: str,
 ) -> Any:
     require_range("value_scale", value_scale, 1e-12)
     if not isinstance(hidden_sizes, Sequence):
@@ -95,7 +104,7 @@ def _heads(
         hidden = layers.Dense(size, activation)(hidden)
 
     def head(tensor: TensorSignature) -> Any:
-        output = layers.Dense(math.prod(tensor.shape))(hidden)
+        output = layers.Dense(math.prod(tensor.shape), kernel_initializer=head_initializer)(hidden)
         if value_scale != 1 and not tensor.logits:
             output = layers.Rescaling(value_scale)(output)
         return output if len(tensor.shape) == 1 else layers.Reshape(tensor.shape)(output)

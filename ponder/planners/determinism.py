@@ -1,6 +1,7 @@
 """Warning when a planner that assumes determinism meets a stochastic env."""
 
 import warnings
+import weakref
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from ponder.models.base import Model, Positions
 
 MAX_RETRIES = 256
 
+_warned_about: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
 
 class DeterminismCheck:
     """Repeats steps that drew random numbers, to see whether the draws mattered.
@@ -22,7 +25,7 @@ class DeterminismCheck:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._retries_left = MAX_RETRIES
+        self._retries_left = 0 if id(model.envs[0]) in _warned_about else MAX_RETRIES
         self._suspicious = True
 
     def wants_to_look(self) -> bool:
@@ -48,6 +51,7 @@ class DeterminismCheck:
         seen = [nested.leaves((p.observations, p.rewards, p.status)) for p in (first, again)]
         if not all(map(np.array_equal, *seen)):
             self._retries_left = 0
+            _warned_about.update({id(env): env for env in self._model.envs})
             env = self._model.envs[0]
             warnings.warn(
                 f"{type(getattr(env, 'unwrapped', env)).__name__} is stochastic, but "

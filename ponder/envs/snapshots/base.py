@@ -29,12 +29,12 @@ class Snapshot:
     """
 
     bypassed = False
-    # Internal: a name for reports; whether a replay must prove it; the step counter;
-    # attributes that only this snapshot can copy; a stand-in for the env's own hook.
+    # The rest is internal.
     route = "registered"
     needs_proof = True
-    clock: Clock | None = None
-    native: tuple[str, ...] = ()
+    works_before_reset = True
+    clock: Clock | None = None  # Its step counter.
+    native: tuple[str, ...] = ()  # Attributes that nothing else can copy.
     resample_hidden: Callable[[np.random.Generator], None] | None = None
 
     def __init__(self, env: Any) -> None:
@@ -95,7 +95,7 @@ class OwnMethods(Snapshot):
     """Uses the env's `clone_state` and `restore_state`."""
 
     route = "clone_state"
-    needs_proof = False
+    needs_proof = works_before_reset = False
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)

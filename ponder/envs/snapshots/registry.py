@@ -22,10 +22,20 @@ def _watcher(*fields: str) -> Factory:
     return lambda wrapper: Fields(wrapper, "bypassed", extras=fields, bypassed=True)
 
 
+class _Checker(Fields):
+    """Gymnasium's checker compares a first step with the reset, which a restore skips."""
+
+    def __init__(self, wrapper: Any) -> None:
+        super().__init__(wrapper, "bypassed", bypassed=True)
+
+    def load(self, state: Any) -> None:
+        self.env.checked_step = self.env.checked_data_reuse = True
+
+
 _WRAPPERS: dict[str, Factory] = {
     "TimeLimit": _time_limit,
     "OrderEnforcing": _watcher("_has_reset"),
-    "PassiveEnvChecker": _watcher(),
+    "PassiveEnvChecker": _Checker,
     "RecordVideo": _watcher(),
     "HumanRendering": _watcher(),
     "RenderCollection": _watcher(),
@@ -41,6 +51,7 @@ _FAMILIES: dict[str, Factory] = {
     "gymnasium.envs.mujoco.": simulators.MuJoCo,
     "gymnasium.envs.box2d.": Replay,
     "ale_py.": simulators.Atari,
+    "ponder.envs.gym_adapter": lambda adapter: Fields(adapter, "gym adapter"),
 }
 _REGISTERED: dict[type, Factory] = {}
 

@@ -27,6 +27,7 @@ class Replay(Snapshot):
         self._started_unseen = any(
             getattr(env, name, None) is not None for name in ("lander", "hull", "car")
         )
+        self.works_before_reset = not self._started_unseen
         self._rng = np.random.default_rng(0)
         env.reset, env.step = self._record_reset, self._record_step
 
@@ -82,12 +83,6 @@ class Replay(Snapshot):
         """Reset in a new world: a used one orders its contacts differently."""
         env = self.env
         env._destroy()
-        for name in ("moon", "car"):
-            if hasattr(env, name):
-                setattr(env, name, None)
-        for name in ("terrain", "road"):
-            if hasattr(env, name):
-                setattr(env, name, [])
         env.world = type(env.world)(gravity=tuple(env.world.gravity))
         # These envs end their reset with a step, which is no part of the history.
         env.step = self._step

@@ -1,0 +1,104 @@
+"""`make`: from an id to an env that can be planned on."""
+
+import contextlib
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gin
+import gymnasium
+from gymnasium import wrappers as gymnasium_wrappers
+
+from ponder.envs.cloning import cloneable
+from ponder.envs.gym_adapter import GymAdapter
+from ponder.errors import PonderError, import_extra, install_hint
+
+# Packages that register their ids when they are imported: prefix, module and extra.
+_PLUGINS = (
+    ("ALE/", "ale_py", "atari"),
+    ("MiniGrid-", "minigrid", "minigrid"),
+    ("BabyAI-", "minigrid", "minigrid"),
+)
+
+
+@gin.configurable(module="ponder.envs")
+def make(
+    id: str,
+    *,
+    wrappers: Sequence[Callable[[Any], Any]] = (),
+    constants: Sequence[str] = (),
+    **kwargs: Any,
+) -> Any:
+    """`gymnasium.make`, plus cloning.
+
+    Args:
+        id: A Gymnasium id, `module:id`, `module:Class`, or `gym:id` for the old gym.
+        wrappers: Functions from an env to an env, applied in order.
+        constants: As in `cloneable`.
+    """
+    env = _make_bare(id, kwargs)
+    for wrap in wrappers:
+        env = wrap(env)
+    return cloneable(env, constants)
+
+
+def _make_bare(id: str, kwargs: dict[str, Any]) -> Any:
+    if not isinstance(id, str):
+        raise PonderError(f"An env's id must be text, not {id!r}.")
+    module, _, name = id.rpartition(":")
+    if module == "gym":
+        return _make_gym(name, kwargs)
+    if module:
+        try:
+            found = getattr(importlib.import_module(module), name, None)
+        except ModuleNotFoundError as error:
+            raise PonderError(f"Cannot make {id!r}: {error}.") from None
+        if callable(found):
+            limit = kwargs.pop("max_episode_steps", None)
+            env = found(**kwargs)
+            return env if limit is None else gymnasium_wrappers.TimeLimit(env, limit)
+    _import_plugin(name)
+    spec = gymnasium.registry.get(name)
+    entry_point = str(spec and spec.entry_point)
+    try:
+        if spec and entry_point.startswith("ale_py."):
+            return _make_atari(name, spec.kwargs | kwargs)
+        return gymnasium.make(name, **kwargs)
+    except (gymnasium.error.Error, ImportError) as error:
+        missing = isinstance(error, gymnasium.error.DependencyNotInstalled | ModuleNotFoundError)
+        extras = [extra for extra in ("box2d", "mujoco") if missing and f".{extra}" in entry_point]
+        problem = f"its simulator is missing. {install_hint(extras[0])}" if extras else error
+        raise PonderError(f"Cannot make {id!r}: {problem}") from None
+    except TypeError as error:
+        if "unexpected keyword" not in str(error):
+            raise
+        raise PonderError(f"Cannot make {id!r}: {error}") from None
+
+
+def _import_plugin(name: str) -> None:
+    for prefix, module, extra in _PLUGINS:
+        if name.startswith(prefix):
+            import_extra(module, extra)
+    if name not in gymnasium.registry:
+        with contextlib.suppress(ImportError):  # Atari's older ids have no prefix.
+            importlib.import_module("ale_py")
+
+
+def _make_atari(name: str, settings: dict[str, Any]) -> Any:
+    """Move sticky actions and the window out of the emulator, where planners can reach."""
+    stickiness = settings.get("repeat_action_probability", 0.25)
+    has_window = settings.get("render_mode") == "human"
+    settings |= {"repeat_action_probability": 0.0}
+    settings |= {"render_mode": "rgb_array"} if has_window else {}
+    env = gymnasium.make(name, **settings)
+    if stickiness:
+        env = gymnasium_wrappers.StickyAction(env, stickiness)
+    return gymnasium_wrappers.HumanRendering(env) if has_window else env
+
+
+def _make_gym(name: str, kwargs: dict[str, Any]) -> Any:
+    gym = import_extra("gym", "gym")
+    try:
+        return GymAdapter(gym.make(name, **{"disable_env_checker": True} | kwargs))
+    except gym.error.Error as error:
+        raise PonderError(f"Cannot make {name!r} with gym: {error}") from None

@@ -1,0 +1,176 @@
+"""Proving a snapshot by replay: play, restore, play the same again, and compare."""
+
+import contextlib
+import copy
+import itertools
+import random
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ponder.data.actions import DiscreteActions, can_number
+from ponder.envs.fingerprint import fingerprint
+from ponder.envs.imagination import Imagination
+from ponder.envs.masks import find_mask_hook
+from ponder.envs.snapshots.attributes import Attributes
+from ponder.envs.stack import Stack
+from ponder.errors import CloneError
+
+_PARTS = ("observation", "reward", "terminated flag", "truncated flag", "action mask")
+
+
+class Step(NamedTuple):
+    """An action, and what came of it: one entry for each of `_PARTS`."""
+
+    action: Any
+    result: tuple[Any, ...]
+
+
+class Player:
+    """Plays seeded random legal actions in an env, as a planner would step it."""
+
+    def __init__(self, stack: Stack, mask: Any) -> None:
+        self.mind = Imagination(stack)
+        self.mask = self.last_mask = mask
+        self._space = copy.deepcopy(stack.layers[0].action_space)
+        self._actions = DiscreteActions(self._space) if can_number(self._space) else None
+        self._own_masks = find_mask_hook(stack.layers)
+
+    def play(self, n_steps: int, seed: int, actions: Sequence[Any] | None = None) -> list[Step]:
+        """Take `actions`, or random ones, until the episode ends. `seed` fixes all draws."""
+        self._space.seed(seed)
+        steps: list[Step] = []
+        mask = self._legal(self.mask)
+        for index in range(n_steps if actions is None else len(actions)):
+            if mask is not None and not mask.any():
+                break
+            action = self._choose(mask) if actions is None else actions[index]
+            self.mind.draws.restart(seed * 1_000_003 + index)
+            *result, info = self.mind.head.step(copy.deepcopy(action))
+            self.last_mask = info.get("action_mask")
+            ended = result[2] or result[3]
+            mask = None if ended else self._legal(self.last_mask)
+            steps.append(Step(action, copy.deepcopy((*result, mask))))
+            if ended:
+                break
+        return steps
+
+    @contextlib.contextmanager
+    def detour(self) -> Iterator[None]:
+        """Save the env, and restore it afterwards."""
+        self.mind.enter()
+        try:
+            yield
+        finally:
+            self.mind.leave()
+
+    def _legal(self, reported: Any) -> Any:
+        given = self._own_masks() if self._own_masks else reported
+        return None if given is None or self._actions is None else self._actions.mask(given)
+
+    def _choose(self, mask: Any) -> Any:
+        if mask is None or self._actions is None:
+            return self._space.sample()
+        return self._actions.decode(int(self._space.np_random.choice(np.flatnonzero(mask))))
+
+
+def starting_points(
+    stack: Stack, mask: Any, resets: bool, count: int
+) -> Generator[Player, None, None]:
+    """Yield players at several states, and then put the env back as it was.
+
+    Without `resets`, the states are all near the one that the env is in.
+    """
+    outer = Player(stack, mask)
+    with outer.detour():
+        for trial in range(count):
+            if resets:
+                outer.mind.draws.restart(trial)
+                mask = outer.mind.head.reset()[1].get("action_mask")
+            yield Player(stack, mask)
+            if not resets:  # Move on a step, unless that ends the episode.
+                walker = Player(stack, mask)
+                steps = walker.play(1, trial)
+                if not steps or any(steps[0].result[2:4]):
+                    return
+                mask = walker.last_mask
+
+
+def prove(stack: Stack, mask: Any, resets: bool, n_trials: int = 3, n_steps: int = 25) -> None:
+    """Raise `CloneError` unless replays from a restored state repeat the original."""
+    name = type(stack.layers[-1]).__name__
+    _require_no_views(stack)
+    with (
+        _global_generators_kept(),
+        contextlib.closing(starting_points(stack, mask, resets, n_trials)) as players,
+    ):
+        for seed, player in enumerate(players):
+            _require_no_views(stack)  # A reset may have made them.
+            before = _global_states()
+            with player.detour():
+                first = player.play(n_steps, seed)
+            for source, state in _global_states().items():
+                if state != before[source]:
+                    raise CloneError(
+                        f"{name} cannot be cloned: its step draws from {source}, which "
+                        "bypasses np_random. Draw from self.np_random instead."
+                    )
+            with player.detour():
+                second = player.play(n_steps, seed, [step.action for step in first])
+            if difference := first_difference(first, second):
+                raise CloneError(
+                    f"{name} cannot be cloned: after a restore, a replay gave another "
+                    f"{difference}. Some of its state is out of reach: in a global, a "
+                    "closure, a class attribute, native code, or a generator other than "
+                    "np_random. Give it clone_state and restore_state that cover it, or see "
+                    "ponder.envs.register_snapshot."
+                )
+
+
+def first_difference(first: Sequence[Step], second: Sequence[Step]) -> str | None:
+    """Name the first part in which two plays of the same actions differ."""
+    for number, (one, other) in enumerate(zip(first, second, strict=False), 1):
+        for part, a, b in zip(_PARTS, one.result, other.result, strict=True):
+            if fingerprint(a) != fingerprint(b):
+                return f"{part} at step {number}{_detail(a, b)}"
+    return None if len(first) == len(second) else "episode length"
+
+
+def _detail(a: Any, b: Any) -> str:
+    if isinstance(a, dict) and isinstance(b, dict):
+        key = next(k for k in a | b if fingerprint(a.get(k)) != fingerprint(b.get(k)))
+        return f" under {key!r}{_detail(a.get(key), b.get(key))}"
+    with np.printoptions(threshold=8):
+        return f" ({b!s:.80} in place of {a!s:.80})"
+
+
+def _require_no_views(stack: Stack) -> None:
+    arrays = [
+        (f"{type(snapshot.env).__name__}.{name}", value)
+        for snapshot in stack.snapshots
+        if isinstance(snapshot, Attributes)
+        for name, value in snapshot.live().items()
+        if isinstance(value, np.ndarray)
+    ]
+    for (one, a), (other, b) in itertools.combinations(arrays, 2):
+        if a is not b and np.shares_memory(a, b):
+            raise CloneError(
+                f"Cannot clone the env: {one} and {other} share memory, and their copies "
+                "would not. Make one a property, or give the env clone_state and restore_state."
+            )
+
+
+def _global_states() -> dict[str, Any]:
+    _, keys, *rest = np.random.get_state()  # noqa: NPY002
+    return {"Python's global random": random.getstate(), "np.random": (keys.tobytes(), *rest)}
+
+
+@contextlib.contextmanager
+def _global_generators_kept() -> Iterator[None]:
+    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)  # noqa: NPY002

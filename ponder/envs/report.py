@@ -1,0 +1,111 @@
+"""What `ponder check-env` finds out about an env."""
+
+import contextlib
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ponder.data.actions import can_number
+from ponder.envs import proof, randomness
+from ponder.envs.cloning import Cloneable
+from ponder.envs.compiled import runs_compiled
+from ponder.envs.masks import empty_mask_error, find_mask_hook
+from ponder.errors import CloneError
+
+N_TRIALS, N_STEPS = 5, 100
+
+
+def describe(made: Any) -> Iterator[tuple[str, str]]:
+    """Yield (topic, finding) pairs. Raises `CloneError` if replays are not exact."""
+    env = made if isinstance(made, Cloneable) else Cloneable(made)
+    env.reset(seed=0)
+    snapshots = env.stack.snapshots[1:]
+    yield "snapshot route", snapshots[-1].route
+    if wrappers := [f"{type(part.env).__name__} ({part.route})" for part in snapshots[:-1]]:
+        yield "wrappers", ", ".join(wrappers)
+    yield "model", "compiled" if runs_compiled(made) else "cloned"
+    try:
+        proof.prove(env.stack, None, True, N_TRIALS, N_STEPS)
+    except CloneError:
+        yield "exact", "no"
+        raise
+    yield "exact", f"yes, in {N_TRIALS} replays of up to {N_STEPS} steps"
+    yield "stochastic", "yes" if _is_stochastic(env) else "no: other draws gave the same steps"
+    yield "randomness", _randomness(env)
+    player = proof.Player(env.stack, env.latest[1])
+    yield (
+        "hidden state",
+        "redrawn for planners by resample_hidden"
+        if player.mind.resample_hidden
+        else "planners see the whole state, even what observations hide (no resample_hidden)",
+    )
+    yield "action masks", _masks(env)
+    for topic, seconds in _costs(player).items():
+        yield topic, f"{seconds * 1e6:,.1f} µs"
+
+
+def _is_stochastic(env: Cloneable) -> bool:
+    with contextlib.closing(proof.starting_points(env.stack, None, True, N_TRIALS)) as players:
+        for seed, player in enumerate(players):
+            with player.detour():
+                first = player.play(N_STEPS, seed)
+            # A step at a time, since an action may be illegal once the two have parted.
+            for other_seed in range(N_TRIALS, 2 * N_TRIALS):
+                with player.detour():
+                    if _parts_from(first, player, other_seed):
+                        return True
+    return False
+
+
+def _parts_from(first: list[proof.Step], player: proof.Player, seed: int) -> bool:
+    return any(
+        proof.first_difference([step], player.play(1, seed + 100 * index, [step.action]))
+        for index, step in enumerate(first)
+    )
+
+
+def _randomness(env: Cloneable) -> str:
+    others = [
+        f"{type(owner).__name__}.{name}"
+        for owner, name, _ in randomness.find_generators(env.stack.layers)
+        if name not in ("np_random", "_np_random")
+    ]
+    if not others:
+        return "none bypasses np_random"
+    return f"{', '.join(others)} bypasses np_random; planners replace it too while they imagine"
+
+
+def _masks(env: Cloneable) -> str:
+    if not can_number(env.action_space):
+        return f"none: the built-in planners need discrete actions, not {env.action_space}"
+    if not (mask := env.action_masks()).any():
+        raise empty_mask_error()
+    legal = f"{mask.sum()} of {len(mask)} actions are legal at the start"
+    if find_mask_hook(env.stack.layers):
+        return f"from action_masks(); {legal}"
+    return "none" if env.latest[1] is None else f'from info["action_mask"]; {legal}'
+
+
+def _costs(player: proof.Player) -> dict[str, float]:
+    """Time what a planner does for one expansion, along a random episode."""
+    times: dict[str, list[float]] = {"step": [], "save": [], "restore": []}
+
+    def timed(topic: str, function: Callable[..., Any], *args: Any) -> Any:
+        start = time.perf_counter()
+        result = function(*args)
+        times[topic].append(time.perf_counter() - start)
+        return result
+
+    with player.detour():
+        mind = player.mind
+        for depth in range(N_STEPS):
+            state = timed("save", mind.save)
+            if not (tried := player.play(1, depth)):
+                break
+            timed("restore", mind.load, state, depth, depth)
+            *result, info = timed("step", mind.head.step, tried[0].action)
+            player.mask = info.get("action_mask")
+            if any(result[2:]):
+                break
+    return {topic: statistics.median(seconds) for topic, seconds in times.items()}

@@ -1,0 +1,46 @@
+import pytest
+
+from ponder.cli import main
+
+USERS_ENVS = """
+import random
+from tests.helpers import World, guess_coin
+
+class Coin(World):
+    def __init__(self):
+        super().__init__(guess_coin)
+
+class Leaky(Coin):
+    def step(self, action):
+        return 0, random.random(), False, False, {}
+
+class Forgetful(Coin):
+    def restore_state(self, state):
+        return self.state
+"""
+
+
+@pytest.mark.parametrize(
+    ("id", "status", "findings"),
+    [
+        (
+            "Taxi-v4",
+            0,
+            ["route toy text", "exact yes", "stochastic no", 'from info["action_mask"]'],
+        ),
+        ("FrozenLake-v1", 0, ["stochastic yes", "see the whole state", "masks none"]),
+        ("Blackjack-v1", 0, ["redrawn for planners"]),
+        ("ponder.envs:CartPole", 0, ["model compiled"]),
+        ("checked_envs:Coin", 0, ["route clone_state", "stochastic yes", "none bypasses"]),
+        ("checked_envs:Leaky", 2, ["exact no", "global random, which bypasses np_random"]),
+        ("checked_envs:Forgetful", 2, ["exact no", "another observation at step 1"]),
+        ("Nowhere-v0", 2, ["Cannot make 'Nowhere-v0'"]),
+    ],
+)
+def test_the_report(id, status, findings, tmp_path, capsys):
+    (tmp_path / "checked_envs.py").write_text(USERS_ENVS)
+    assert main(["check-env", id]) == status
+    report = " ".join("".join(capsys.readouterr()).split())
+    for finding in findings:
+        assert finding in report
+    assert report.count("µs") == (3 if status == 0 else 0)
