@@ -5,5 +5,5 @@ from setuptools import find_packages, setup
 setup(
     packages=[*find_packages(include=["ponder", "ponder.*"]), "ponder.configs"],
     package_dir={"ponder.configs": "configs"},
-    package_data={"ponder": ["py.typed"], "ponder.configs": ["*.gin"]},
+    package_data={"ponder": ["py.typed"], "ponder.viz": ["viewer.*"], "ponder.configs": ["*.gin"]},
 )

@@ -67,6 +67,29 @@ def require_range(name: str, value: Any, low: float, high: float = math.inf) -> 
         raise PonderError(f"{name} must be a finite number {bounds}, not {value!r}.")
 
 
+def require_flag(name: str, value: Any) -> None:
+    """Refuse anything but True or False: the text 'False' would count as true."""
+    if value not in (True, False):
+        raise PonderError(f"{name} must be True or False, not {value!r}.")
+
+
+def require_callable(name: str, value: Any) -> None:
+    """Refuse what is not a class or a function."""
+    if not callable(value):
+        raise PonderError(
+            f"{name} must be a class or a function, not {value!r:.80}. In a config, write "
+            "@Name, with no quotes and no parentheses."
+        )
+
+
+def require_callables(name: str, values: Any) -> None:
+    """Refuse what is not a list of classes or functions."""
+    if not isinstance(values, list | tuple):
+        raise PonderError(f"{name} must be a list, even of one.")
+    for value in values:
+        require_callable(f"Each of {name}", value)
+
+
 def require_memory(what: str, n_bytes: int, remedy: str) -> None:
     """Refuse an allocation up front: the system would grant it, and kill us later."""
     total = psutil.virtual_memory().total

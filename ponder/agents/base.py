@@ -1,5 +1,6 @@
 """The agent interface, and the episode loop."""
 
+import copy
 import inspect
 import math
 import time
@@ -16,7 +17,8 @@ from ponder.data.observations import ObservationStacker
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import NetworkSignature
 from ponder.envs.imagination import NO_LIMIT
-from ponder.errors import PonderError, require_count
+from ponder.envs.stack import keeps_observations, layers_of
+from ponder.errors import PonderError, require_callables, require_count
 
 CallbackClasses = Sequence[Callable[[], Any]]
 
@@ -36,6 +38,7 @@ class Agent:
         seed: int | None = None,
         callback_classes: CallbackClasses = (),
     ) -> None:
+        require_callables("callback_classes", callback_classes)
         self.env: Any = None
         self._given_action_space = action_space
         self.action_space: Any = action_space
@@ -65,6 +68,8 @@ class Agent:
 
     def reset(self, env: Any, observation: Any) -> Coroutine[None]:
         """Get ready for an episode in `env`."""
+        if not hasattr(self, "callbacks"):
+            raise PonderError(f"{type(self).__name__}.__init__ must call super().__init__().")
         self.env = env
         given = self._given_action_space
         self.action_space = env.action_space if given is None else given
@@ -96,6 +101,7 @@ class OnlineAgent(Agent):
 
     env_seconds = 0.0
     _steps_left = NO_LIMIT
+    _env_seed: int | None = None  # From a stepper, for the next episode's reset.
 
     def solve(
         self,
@@ -107,9 +113,10 @@ class OnlineAgent(Agent):
         if time_limit is not None:
             require_count("time_limit", time_limit)
         stacker = ObservationStacker(getattr(env, "observation_space", None))
-        observation, _ = env.reset()
+        seed, self._env_seed = self._env_seed, None
+        observation = reset_env(env, seed)
         if init_state is not None:
-            observation = env.restore_state(init_state)
+            observation = _restore(env, init_state)
         observations, steps = [stacker.copy(observation)], []
         yield from self._generator("reset", self.reset(env, observation))
         for hook in hooks(self.callbacks, "on_episode_begin"):
@@ -134,7 +141,8 @@ class OnlineAgent(Agent):
                 self._steps_left -= 1
                 done = bool(terminated or truncated or not self._steps_left)
                 observations.append(stacker.copy(observation))
-                steps.append((action, reward, done, agent_info or {}))
+                kept_info = {key: _copy(value) for key, value in (agent_info or {}).items()}
+                steps.append((_copy(action), reward, done, kept_info))
                 for hook in step_hooks:
                     hook(agent_info, action, observation, reward, done)
         finally:
@@ -160,19 +168,60 @@ class OnlineAgent(Agent):
         return called
 
 
+def reset_env(env: Any, seed: int | None) -> Any:
+    """Reset an env and return its observation, or say that it speaks the old API."""
+    advice = (
+        f"{type(env).__name__} must follow Gymnasium: reset(seed=...) gives (observation, info), "
+        "and step gives five values. Pass an old gym env through ponder.envs.cloneable."
+    )
+    try:
+        result = env.reset() if seed is None else env.reset(seed=seed)
+    except TypeError as error:
+        if "unexpected keyword argument 'seed'" in str(error):
+            raise PonderError(advice) from None
+        raise
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise PonderError(advice)
+    return result[0]
+
+
+def _restore(env: Any, state: Any) -> Any:
+    for layer in layers_of(env):
+        if hasattr(layer, "restore_state"):
+            return layer.restore_state(state)
+        if not keeps_observations(layer):
+            break
+    raise PonderError("init_state needs an env with restore_state: see ponder.envs.cloneable.")
+
+
+def _copy(value: Any) -> Any:
+    """Keep what an agent returned safe from its later changes."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    return copy.deepcopy(value) if isinstance(value, list | dict | tuple) else value
+
+
 def _stack_steps(observations: Any, steps: list[tuple[Any, ...]]) -> Transition:
     actions, rewards, dones, infos = zip(*steps, strict=True)
     if any(info.keys() != infos[0].keys() for info in infos):
         raise PonderError("agent_info must have the same keys at every step.")
+    for batch in nested.leaves(observations):
+        if batch.dtype.kind == "f" and np.isnan(batch).any():
+            raise PonderError("The env returned NaN in an observation.")
     return Transition(
         observation=nested.take(observations, slice(None, -1)),
-        action=_stack(actions),
+        action=_stack("action", actions),
         reward=np.array(rewards),
         done=np.array(dones),
         next_observation=nested.take(observations, np.arange(1, len(steps) + 1)),
-        agent_info={key: _stack([info[key] for info in infos]) for key in infos[0]},
+        agent_info={
+            key: _stack(f"agent_info[{key!r}]", [i[key] for i in infos]) for key in infos[0]
+        },
     )
 
 
-def _stack(rows: Sequence[Any]) -> Any:
-    return nested.stack(rows) if isinstance(rows[0], dict | tuple) else np.array(rows)
+def _stack(name: str, rows: Sequence[Any]) -> Any:
+    try:
+        return nested.stack(rows) if isinstance(rows[0], dict | tuple) else np.array(rows)
+    except ValueError:
+        raise PonderError(f"{name} must have the same shape at every step.") from None

@@ -143,7 +143,8 @@ class PlanningAgent(OnlineAgent):
 
     def model_class_for(self, env: Any) -> type[Model]:
         """Return the given model class, or else the fastest that is true to `env`."""
-        return self._model_class or (CompiledModel if runs_compiled(env) else ClonedModel)
+        compiled = runs_compiled(env) and self._given_action_space in (None, env.action_space)
+        return self._model_class or (CompiledModel if compiled else ClonedModel)
 
     def actions_in(self, env: Any) -> DiscreteActions:
         """Number the actions that the agent has in `env`."""

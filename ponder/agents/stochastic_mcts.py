@@ -1,5 +1,6 @@
 """Monte Carlo tree search by PUCT, for deterministic and stochastic envs."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ from ponder.agents.base import Agent, CallbackClasses
 from ponder.agents.planning import MCTSAgent
 from ponder.agents.policy import PolicyAgent
 from ponder.data.signatures import VALUE
-from ponder.errors import PonderError, require_range
+from ponder.errors import PonderError, require_callable, require_range
 from ponder.models import Model
 from ponder.planners import (
     NewLeafRater,
@@ -136,4 +137,10 @@ def _make_rater(
             "new_leaf_rater_class takes a class, not an instance. Set its arguments "
             "with functools.partial or gin."
         )
-    return FunctionRater(function) if function else (rater_class or RolloutNewLeafRater)()
+    if function:
+        require_callable("rate_new_leaves_fn", function)
+        return FunctionRater(function)
+    require_callable("new_leaf_rater_class", rater_class or RolloutNewLeafRater)
+    if inspect.isgeneratorfunction(inspect.unwrap(rater_class or RolloutNewLeafRater)):
+        raise PonderError("A rating function goes in rate_new_leaves_fn, not new_leaf_rater_class.")
+    return (rater_class or RolloutNewLeafRater)()

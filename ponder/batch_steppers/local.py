@@ -8,11 +8,12 @@ from typing import Any
 
 import gin
 
+from ponder.agents.base import OnlineAgent, reset_env
 from ponder.agents.planning import PlanningAgent, PlanningGroup
 from ponder.batch_steppers.base import BatchStats, BatchStepper, Factory
 from ponder.batch_steppers.scheduler import Scheduler, episode_error
 from ponder.batch_steppers.server import RequestServer
-from ponder.errors import blamed_seat
+from ponder.errors import PonderError, blamed_seat
 from ponder.streams import derive_seeds
 
 
@@ -44,6 +45,11 @@ class LocalBatchStepper(BatchStepper):
         super().__init__(n_envs, seed)
         self.output_dir = output_dir
         self._envs_and_agents = [(env_class(), agent_class()) for _ in range(n_envs)]
+        for kind, made in zip(
+            ("env", "agent"), zip(*self._envs_and_agents, strict=True), strict=True
+        ):
+            if len(set(map(id, made))) < n_envs:
+                raise PonderError(f"{kind}_class must make a new {kind} each time it is called.")
         self._server = RequestServer(network_fn, model_network_fn, *derive_seeds(self.seed))
 
     def _run(self, agent_params: Any, model_params: Any, solve_kwargs: dict[str, Any]) -> list[Any]:
@@ -85,7 +91,10 @@ class LocalBatchStepper(BatchStepper):
 
     def _seed_episode(self, index: int, env: Any, agent: Any) -> None:
         seeds = derive_seeds(self.seed, self.batch_number, index, n=3)
-        env.reset(seed=seeds[0])
+        if type(agent).solve is OnlineAgent.solve:
+            agent._env_seed = seeds[0]  # A second reset would skip every other level of some envs.
+        else:
+            reset_env(env, seeds[0])
         if hasattr(agent, "reseed"):
             agent.reseed(seeds[1])
         if hasattr(env, "action_space") and not isinstance(agent, PlanningAgent):

@@ -1,5 +1,6 @@
 """The `ponder` command."""
 
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -25,11 +26,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as stop:
         print(*getattr(stop, "__notes__", ["Stopped."]), file=sys.stderr)
         return 128 + getattr(stop, "signal_number", 2)
-    except (PonderError, EpisodeError, OSError) as error:
+    except (PonderError, EpisodeError, OSError, TypeError) as error:
+        if isinstance(error, TypeError) and "No values supplied by Gin" not in str(error):
+            raise
         if isinstance(error, EpisodeError) and not isinstance(error.__cause__, PonderError):
             raise  # A fault in an agent or an env: its author needs the traceback.
         # Gin appends a trail of the configurables that an error passed through.
-        message = str(error).partition("\n  In call to configurable")[0]
+        message = re.split(r"\n  (?:In call to configurable|No values supplied)", str(error))[0]
         print(f"ponder: error: {message}", file=sys.stderr)
         return USAGE_ERROR
 

@@ -30,6 +30,25 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--episodes", type=int, default=100, metavar="N", help="default: 100")
     evaluate.add_argument("--no-search", action="store_true", help="act from the network alone")
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    evaluate.add_argument("--video", metavar="FILE", help="film an episode, as .gif or .mp4")
+
+    plot = command("plot", "Draw learning curves.")
+    plot.add_argument("runs", metavar="RUN", nargs="+", help="a run folder")
+    plot.add_argument("-o", "--output", required=True, metavar="FILE", help=".png, .svg or .pdf")
+    plot.add_argument(
+        "--metric", dest="metrics", action="append", metavar="NAME", help="default: return_mean"
+    )
+    plot.add_argument("--x", default="env_steps", metavar="NAME", help="default: env_steps")
+
+    trace = command("trace", "Write an episode and its search trees as one web page.")
+    _add_source(trace)
+    trace.add_argument("-o", "--output", required=True, metavar="FILE", help="an .html file")
+    trace.add_argument(
+        "--max-nodes", type=int, default=400, metavar="N", help="kept a move; default: 400"
+    )
+    trace.add_argument(
+        "--max-pictures", type=int, default=24, metavar="N", help="drawn a move; default: 24"
+    )
 
     check = command("check-env", "Report whether, and how, an env can be planned on.")
     check.add_argument("id", metavar="ID", help="a Gymnasium id, or module:Class")

@@ -7,12 +7,11 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from ponder import runner
+from ponder import runner, viz
 from ponder.config import shipped_configs
 from ponder.config.files import read_config
 from ponder.envs import make
 from ponder.envs.report import describe
-from ponder.runner.runs import open_runner
 
 
 def train(arguments: Namespace) -> None:
@@ -29,12 +28,13 @@ def train(arguments: Namespace) -> None:
 
 def evaluate(arguments: Namespace) -> None:
     """Print an agent's results, and nothing else, on standard output."""
-    with (
-        contextlib.redirect_stdout(sys.stderr),
-        open_runner(arguments.source, arguments.bindings, arguments.seed) as opened,
-    ):
-        search = not arguments.no_search
-        result = opened.evaluate(arguments.episodes, arguments.seed, search)
+    options = {"seed": arguments.seed, "bindings": arguments.bindings}
+    options["search"] = not arguments.no_search
+    with contextlib.redirect_stdout(sys.stderr):
+        if arguments.video:
+            episode = viz.video(arguments.source, arguments.video, **options)
+            print(f"Wrote {arguments.video}: an episode with return {episode.return_:.4g}")
+        result = runner.evaluate(arguments.source, arguments.episodes, **options)
     if arguments.json:
         print(json.dumps(result._asdict()))
         return
@@ -43,6 +43,25 @@ def evaluate(arguments: Namespace) -> None:
         f"{result.episodes} episodes: return {result.return_mean:.4g} "
         f"(standard deviation {result.return_std:.3g}){solved}"
     )
+
+
+def plot(arguments: Namespace) -> None:
+    """Draw learning curves."""
+    viz.plot(arguments.runs, arguments.output, arguments.metrics or ["return_mean"], arguments.x)
+    print(f"Wrote {arguments.output}")
+
+
+def trace(arguments: Namespace) -> None:
+    """Write a trace."""
+    episode = viz.trace(
+        arguments.source,
+        arguments.output,
+        seed=arguments.seed,
+        bindings=arguments.bindings,
+        max_nodes=arguments.max_nodes,
+        max_pictures=arguments.max_pictures,
+    )
+    print(f"Wrote {arguments.output}: {len(episode.transition_batch.reward)} moves")
 
 
 def configs(arguments: Namespace) -> None:

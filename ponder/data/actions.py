@@ -25,19 +25,19 @@ class DiscreteActions:
         self._start: Any = getattr(space, "start", 0)
         match space:
             case spaces.Discrete():
-                self._sizes = [int(space.n)]
+                self.shape = [int(space.n)]
                 self._start = int(space.start)
             case spaces.MultiDiscrete():
-                self._sizes = space.nvec.ravel().tolist()
+                self.shape = space.nvec.ravel().tolist()
             case spaces.MultiBinary():
-                self._sizes = [2] * math.prod(space.shape)
+                self.shape = [2] * math.prod(space.shape)
             case _:
                 raise PonderError(
                     f"This agent cannot handle the action space {space}: it needs "
                     "Discrete, MultiDiscrete or MultiBinary."
                 )
         self._is_scalar = isinstance(space, spaces.Discrete)
-        self.n = math.prod(self._sizes)
+        self.n = math.prod(self.shape)
         if self.n > MAX_ACTIONS:
             raise PonderError(
                 f"The action space {space} has {self.n:,} joint actions; "
@@ -48,7 +48,7 @@ class DiscreteActions:
         """Return the env's action of that number."""
         if self._is_scalar:
             return self._start + index
-        parts = np.reshape(np.unravel_index(index, self._sizes), self._space.shape or ())
+        parts = np.reshape(np.unravel_index(index, self.shape), self._space.shape or ())
         return (parts + self._start).astype(self._space.dtype)
 
     def encode(self, action: Any) -> int:
@@ -56,7 +56,7 @@ class DiscreteActions:
         try:
             if not self._is_scalar:
                 parts = np.ravel(np.asarray(action) - self._start)
-                return int(np.ravel_multi_index(tuple(parts), self._sizes))
+                return int(np.ravel_multi_index(tuple(parts), self.shape))
             if 0 <= (index := operator.index(action) - self._start) < self.n:
                 return index
         except (TypeError, ValueError):
@@ -66,15 +66,17 @@ class DiscreteActions:
     def mask(self, given: Any) -> NDArray[np.bool_]:
         """Turn an env's mask into one flag for each action number, [n].
 
-        For joint actions an env may instead mask each component: a tuple of masks,
-        or those masks end to end. Where both flat forms have one length, as for two
-        components of two choices, a flat mask is read as joint.
+        For joint actions an env may instead mask each component: a list of masks, or
+        those masks end to end. For two components of two choices both flat forms have
+        four entries; that is read by component, and a joint mask must have `shape`.
         """
-        in_parts = isinstance(given, tuple) and np.ndim(given[0]) > 0
-        flags = np.array(np.concatenate(given) if in_parts else given, bool).reshape(-1)
-        if len(flags) == sum(self._sizes) and (in_parts or len(flags) != self.n):
+        in_parts = isinstance(given, tuple | list) and len(given) and np.ndim(given[0]) > 0
+        flags = np.array(np.concatenate(given) if in_parts else given, bool)
+        by_component = flags.shape == (sum(self.shape),) and len(self.shape) > 1
+        flags = flags.reshape(-1)
+        if by_component:
             joint = np.ones(1, bool)
-            for part in np.split(flags, np.cumsum(self._sizes)[:-1]):
+            for part in np.split(flags, np.cumsum(self.shape)[:-1]):
                 joint = np.outer(joint, part).ravel()
             return joint
         if len(flags) != self.n:

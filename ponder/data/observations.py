@@ -27,11 +27,15 @@ class ObservationStacker:
             return np.array(copies)
         if self._signature is None:
             return nested.stack(copies)
-        return nested.map_leaves(_stack_leaf, self._signature, *copies)
+        return _stack(self._signature, copies)
 
 
-def _stack_leaf(signature: TensorSignature, *rows: Any) -> np.ndarray:
-    return np.array(rows) if signature.is_numeric else object_array(rows)
+def _stack(signature: Nest, rows: Sequence[Any]) -> Nest:
+    if isinstance(signature, TensorSignature):
+        return np.array(rows) if signature.is_numeric else object_array(rows)
+    if isinstance(signature, dict):
+        return {key: _stack(part, [row[key] for row in rows]) for key, part in signature.items()}
+    return tuple(_stack(part, [row[i] for row in rows]) for i, part in enumerate(signature))
 
 
 def object_array(items: Sequence[Any]) -> np.ndarray:

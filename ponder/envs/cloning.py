@@ -13,7 +13,7 @@ from ponder.data.observations import ObservationStacker
 from ponder.envs import proof, randomness
 from ponder.envs.compiled import runs_compiled
 from ponder.envs.gym_adapter import GymAdapter, is_gym_env
-from ponder.envs.masks import find_mask_hook
+from ponder.envs.masks import legal_actions
 from ponder.envs.model_env import ModelEnv
 from ponder.envs.snapshots.base import Fields, Snapshot
 from ponder.envs.snapshots.registry import has_own_methods
@@ -50,7 +50,6 @@ class Cloneable(gymnasium.Wrapper[Any, Any, Any, Any], ModelEnv):
             if isinstance(layer, Cloneable):
                 chosen |= {id(part.env): part for part in layer.stack.snapshots}
         self.stack: Stack = Stack(self, constants, chosen)
-        self._own_masks = find_mask_hook(layers)
         self._kind = _describe(layers[1:])
         self._unproven = any(part.needs_proof for part in self.stack.snapshots)
         if self._unproven and self.stack.snapshots[-1].works_before_reset:
@@ -76,9 +75,7 @@ class Cloneable(gymnasium.Wrapper[Any, Any, Any, Any], ModelEnv):
 
     def action_masks(self) -> NDArray[np.bool_]:
         """Return one flag for each action number, true if it is legal now."""
-        actions = DiscreteActions(self.action_space)
-        given = self._own_masks() if self._own_masks else self.latest[1]
-        return np.ones(actions.n, bool) if given is None else actions.mask(given)
+        return legal_actions(self, DiscreteActions(self.action_space))
 
     def clone_state(self) -> EnvState:
         self.prove()
@@ -105,9 +102,17 @@ class Cloneable(gymnasium.Wrapper[Any, Any, Any, Any], ModelEnv):
     def _generators(self) -> dict[str, Any]:
         depths = {id(layer): depth for depth, layer in enumerate(self.stack.layers)}
         return {
-            f"{depths[id(owner)]}.{name}": generator
-            for owner, name, generator in randomness.find_generators(self.stack.layers)
+            ".".join([str(depths[id(owner)]), *path]): generator
+            for owner, path, generator in randomness.find_generators(self.stack.layers)
         }
+
+
+class _Duck(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Lets Gymnasium's wrappers take an env that does not inherit from its class."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(gymnasium.Env())
+        self.env, self.metadata = env, getattr(env, "metadata", {})
 
 
 def cloneable(env: Any, constants: Sequence[str] = ()) -> Any:
@@ -126,6 +131,8 @@ def cloneable(env: Any, constants: Sequence[str] = ()) -> Any:
         )
     if is_gym_env(env):
         env = GymAdapter(env)
+    if not isinstance(env, gymnasium.Env | type) and has_own_methods(env):
+        env = _Duck(env)
     if not isinstance(env, gymnasium.Env):
         raise CloneError(f"cloneable needs an instance of a Gymnasium env, not {env!r:.80}.")
     return Cloneable(env, [constants] if isinstance(constants, str) else constants)

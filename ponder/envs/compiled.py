@@ -125,7 +125,7 @@ class CompiledEnv(ModelEnv):
         """Return one flag for each action, true if it is legal now."""
         mask = np.ones(self._actions.n, bool)
         self._call("mask_actions", self.state, self.params, mask)
-        return mask
+        return mask.reshape(self._actions.shape)
 
     def state_key(self) -> bytes:
         """Identify the state, leaving out the RNG and the step counter."""
@@ -212,6 +212,7 @@ def runs_compiled(env: Any) -> bool:
         "clone_state",
         "restore_state",
         "resample_hidden",
+        "to_play",
     )
     return isinstance(env, CompiledEnv) and all(
         name not in vars(env) and getattr(type(env), name, None) is getattr(CompiledEnv, name, None)

@@ -13,8 +13,11 @@ from ponder.envs.fingerprint import fingerprint
 from ponder.envs.randomness import Slot
 from ponder.envs.snapshots.base import OwnMethods, Snapshot
 from ponder.envs.stack import Stack, find_hook
+from ponder.errors import CloneError
 
 NO_LIMIT = sys.maxsize // 2
+# For how many moves an env's own snapshots are checked to be real copies.
+N_ALIAS_CHECKS = 3
 
 
 class Imagination:
@@ -35,7 +38,11 @@ class Imagination:
         kept = [snapshot for snapshot in stack.snapshots if not snapshot.bypassed]
         self.head = kept[0].env
         self._parts = [part for part in kept if not self._is_only_a_clock(part)]
-        self._keys = [_key_function(part) for part in self._parts]
+        self._keys = []
+        for part in self._parts:
+            self._keys.append(_key_function(part))
+            if find_hook([part.env], "state_key"):  # It speaks for the layers inside it too.
+                break
         chain = [stack.layers[0], *(part.env for part in kept)]
         self._shortcuts = [
             (outer, outer.env, inner)
@@ -48,20 +55,23 @@ class Imagination:
         )
         self.draws = randomness.Draws()
         self.steps_left = NO_LIMIT
-        self._stand_ins: dict[tuple[int, str], Any] = {}
+        self._stand_ins: dict[tuple[int, tuple[str, ...]], Any] = {}
+        self._checks_left = N_ALIAS_CHECKS if self._clones_itself else 0
 
     def enter(self) -> Any:
         """Put the real state aside, and return it as an imagined one."""
         self._own = randomness.find_generators(self._stack.layers)
         self._lent = self._lend(self._own)
-        # An env that clones itself may save or rewind its generators as it does, so it
-        # is given idle copies for that. Keys then hold no trace of the RNG, either.
-        self._idle = [self._idle_copy(slot) for slot in self._own if self._clones_itself]
+        # A snapshot may copy or rewind the generators that it covers, so idle copies stand
+        # in for those meanwhile. Keys then hold no trace of the RNG, either.
+        covered = [slot for slot in self._own if self._clones_itself or len(slot.path) > 1]
+        self._idle = [self._idle_copy(slot) for slot in covered]
         randomness.install(self._idle)
         try:
             self._real = self._stack.save()
         finally:
             randomness.install(self._own)
+        self._real_print = fingerprint(self._real[-1]) if self._checks_left else 0
         self._counts = [
             (vars(owner), counter, getattr(owner, counter, 0) or 0)
             for owner, counter, _ in self._stack.clocks
@@ -92,6 +102,13 @@ class Imagination:
                 outer.env = inner
             if self._has_window:
                 self._stack.layers[-1].render_mode = "human"
+        if self._checks_left:
+            self._checks_left -= 1
+            if fingerprint(self._real[-1]) != self._real_print:
+                raise CloneError(
+                    f"{type(self._parts[-1].env).__name__}'s steps changed a saved state. Both "
+                    "clone_state and restore_state must copy whatever a step changes in place."
+                )
 
     def save(self) -> Any:
         """Return the current imagined state."""
@@ -119,22 +136,22 @@ class Imagination:
     def observe(self, state: Any) -> Any:
         """Return the observation of a state of an env that clones itself."""
         randomness.install(self._idle)
-        observation = self.head.restore_state(state[0])
+        observation = self._parts[-1].env.restore_state(state[-1])
         randomness.install(self._lent)
         return observation
 
     def key(self, state: Any) -> int:
         """Return 64 bits that identify `state`, which the env must be in."""
-        if len(state) == 1:
+        if len(self._keys) == 1:
             return fingerprint(self._keys[0](state[0]))
-        keys = [key(part) for key, part in zip(self._keys, state, strict=True)]
+        keys = [key(part) for key, part in zip(self._keys, state, strict=False)]
         return fingerprint(tuple(keys))
 
     def _lend(self, slots: Sequence[Slot]) -> list[Slot]:
-        return [Slot(owner, name, self.draws.like(own)) for owner, name, own in slots]
+        return [slot._replace(generator=self.draws.like(slot.generator)) for slot in slots]
 
     def _idle_copy(self, slot: Slot) -> Slot:
-        place = (id(slot.owner), slot.name)
+        place = (id(slot.owner), slot.path)
         if place not in self._stand_ins:
             self._stand_ins[place] = copy.deepcopy(slot.generator)
         return slot._replace(generator=self._stand_ins[place])

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from gymnasium import wrappers as gymnasium_wrappers
 
 from ponder.envs.cloning import cloneable
 from ponder.envs.gym_adapter import GymAdapter
-from ponder.errors import PonderError, import_extra, install_hint
+from ponder.errors import PonderError, import_extra, install_hint, require_callables
 
 # Packages that register their ids when they are imported: prefix, module and extra.
 _PLUGINS = (
@@ -36,6 +37,7 @@ def make(
         wrappers: Functions from an env to an env, applied in order.
         constants: As in `cloneable`.
     """
+    require_callables("wrappers", wrappers)
     env = _make_bare(id, kwargs)
     for wrap in wrappers:
         env = wrap(env)
@@ -55,6 +57,10 @@ def _make_bare(id: str, kwargs: dict[str, Any]) -> Any:
             raise PonderError(f"Cannot make {id!r}: {error}.") from None
         if callable(found):
             limit = kwargs.pop("max_episode_steps", None)
+            try:
+                inspect.signature(found).bind(**kwargs)
+            except TypeError as error:
+                raise PonderError(f"Cannot make {id!r}: {error}.") from None
             env = found(**kwargs)
             return env if limit is None else gymnasium_wrappers.TimeLimit(env, limit)
     _import_plugin(name)

@@ -1,8 +1,9 @@
-"""Reading the legal actions of a real env."""
+"""Reading an env's legal actions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,17 +11,55 @@ from ponder.data.actions import DiscreteActions
 from ponder.envs.stack import find_hook, layers_of
 from ponder.errors import PonderError
 
-
-def find_mask_hook(layers: Sequence[Any]) -> Callable[[], Any] | None:
-    """Return an env's own `action_masks`, as opposed to one that relays `info`."""
-    own = [layer for layer in layers if not getattr(type(layer), "_relays_masks", False)]
-    return find_hook(own, "action_masks")
+Mask = NDArray[np.bool_]
 
 
-def legal_actions(env: Any, actions: DiscreteActions) -> NDArray[np.bool_]:
+class MaskReader:
+    """Finds the masks of a stack of layers: from `action_masks`, or else from `info`.
+
+    Attributes:
+        hook: The env's own `action_masks`, if it has one.
+        witness: The outermost `Cloneable`, which remembers the latest `info`.
+    """
+
+    def __init__(self, layers: Sequence[Any], actions: DiscreteActions) -> None:
+        self._actions = actions
+        relays = [getattr(type(layer), "_relays_masks", False) for layer in layers]
+        own = [layer for layer, relay in zip(layers, relays, strict=True) if not relay]
+        self.witness = layers[relays.index(True)] if any(relays) else None
+        self.hook = find_hook(own, "action_masks")
+        # A wrapper that renumbers the actions hides the meaning of the masks inside it.
+        self._renumberer = None
+        for layer in own:
+            if find_hook([layer], "action_masks") or _writes_its_own_steps(layer):
+                break
+            if (
+                isinstance(layer, gymnasium.ActionWrapper)
+                and type(layer).__name__ != "StickyAction"
+            ):
+                self._renumberer = type(layer).__name__
+
+    def current(self) -> Mask | None:
+        """Return the real state's mask, or None if every action is legal."""
+        return self.read(self.witness.latest[1] if self.witness else None)
+
+    def read(self, reported: Any) -> Mask | None:
+        """Return the mask after a step whose `info["action_mask"]` was `reported`."""
+        given = self.hook() if self.hook else reported if self.witness else None
+        if given is not None and self._renumberer:
+            if np.all(given):
+                return None
+            raise PonderError(
+                f"{self._renumberer} changes the actions, so the env's mask no longer applies. "
+                "Give that wrapper an action_masks method."
+            )
+        return None if given is None else self._actions.mask(given)
+
+
+def legal_actions(env: Any, actions: DiscreteActions) -> Mask:
     """Return one flag for each action number, true if it is legal now."""
-    hook = find_hook(layers_of(env), "action_masks")
-    return np.ones(actions.n, bool) if hook is None else actions.mask(hook())
+    mask = MaskReader(layers_of(env), actions).current()
+    return np.ones(actions.n, bool) if mask is None else mask
 
 
 def empty_mask_error() -> PonderError:
@@ -29,3 +68,8 @@ def empty_mask_error() -> PonderError:
         "The env's action mask is empty, but its episode has not ended. A state with "
         "no legal action must be terminal."
     )
+
+
+def _writes_its_own_steps(layer: Any) -> bool:
+    """Tell whether a layer may be the source of the masks in `info`."""
+    return not getattr(type(layer), "step", print).__module__.startswith("gymnasium.")

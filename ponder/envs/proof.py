@@ -12,7 +12,7 @@ import numpy as np
 from ponder.data.actions import DiscreteActions, can_number
 from ponder.envs.fingerprint import fingerprint
 from ponder.envs.imagination import Imagination
-from ponder.envs.masks import find_mask_hook
+from ponder.envs.masks import MaskReader
 from ponder.envs.snapshots.attributes import Attributes
 from ponder.envs.stack import Stack
 from ponder.errors import CloneError
@@ -35,7 +35,7 @@ class Player:
         self.mask = self.last_mask = mask
         self._space = copy.deepcopy(stack.layers[0].action_space)
         self._actions = DiscreteActions(self._space) if can_number(self._space) else None
-        self._own_masks = find_mask_hook(stack.layers)
+        self._masks = self._actions and MaskReader(stack.layers, self._actions)
 
     def play(self, n_steps: int, seed: int, actions: Sequence[Any] | None = None) -> list[Step]:
         """Take `actions`, or random ones, until the episode ends. `seed` fixes all draws."""
@@ -66,8 +66,7 @@ class Player:
             self.mind.leave()
 
     def _legal(self, reported: Any) -> Any:
-        given = self._own_masks() if self._own_masks else reported
-        return None if given is None or self._actions is None else self._actions.mask(given)
+        return self._masks.read(reported) if self._masks else None
 
     def _choose(self, mask: Any) -> Any:
         if mask is None or self._actions is None:
@@ -99,7 +98,8 @@ def starting_points(
 
 def prove(stack: Stack, mask: Any, resets: bool, n_trials: int = 3, n_steps: int = 25) -> None:
     """Raise `CloneError` unless replays from a restored state repeat the original."""
-    name = type(stack.layers[-1]).__name__
+    suspects = [part.env for part in stack.snapshots if part.needs_proof] or stack.layers[-1:]
+    name = " or ".join(type(layer).__name__ for layer in suspects)
     _require_no_views(stack)
     with (
         _global_generators_kept(),
@@ -107,10 +107,10 @@ def prove(stack: Stack, mask: Any, resets: bool, n_trials: int = 3, n_steps: int
     ):
         for seed, player in enumerate(players):
             _require_no_views(stack)  # A reset may have made them.
-            before = _global_states()
+            before = _outside_draws(stack)
             with player.detour():
                 first = player.play(n_steps, seed)
-            for source, state in _global_states().items():
+            for source, state in _outside_draws(stack).items():
                 if state != before[source]:
                     raise CloneError(
                         f"{name} cannot be cloned: its step draws from {source}, which "
@@ -161,9 +161,15 @@ def _require_no_views(stack: Stack) -> None:
             )
 
 
-def _global_states() -> dict[str, Any]:
-    _, keys, *rest = np.random.get_state()  # noqa: NPY002
-    return {"Python's global random": random.getstate(), "np.random": (keys.tobytes(), *rest)}
+def _outside_draws(stack: Stack) -> dict[str, Any]:
+    numpy = fingerprint(np.random.get_state())  # noqa: NPY002
+    spaces = [getattr(layer, "action_space", None) for layer in stack.layers]
+    samplers = [getattr(space, "_np_random", None) for space in spaces]
+    return {
+        "Python's global random": random.getstate(),
+        "np.random": numpy,
+        "action_space.sample()": [rng and repr(rng.bit_generator.state) for rng in samplers],
+    }
 
 
 @contextlib.contextmanager

@@ -1,37 +1,57 @@
 """The random generators that an env holds, and the ones that planners lend it."""
 
 import random
+import types
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 GENERATOR_TYPES = (np.random.Generator, np.random.RandomState, random.Random)
 
 
+MAX_DEPTH = 8
+# What is not searched for generators. A space's is for its user's samples, not for steps.
+_OPAQUE = (type, types.ModuleType, types.FunctionType, types.MethodType, gymnasium.Space, EnvSpec)
+_PLAIN = {type(None), bool, int, float, str, tuple, list, dict, np.ndarray}
+
+
 class Slot(NamedTuple):
-    """An attribute of an env or wrapper that holds a generator."""
+    """Where an env or wrapper holds a generator: `path` is a chain of attribute names."""
 
     owner: Any
-    name: str
+    path: tuple[str, ...]
     generator: Any
 
 
 def find_generators(layers: Sequence[Any]) -> list[Slot]:
-    """List `np_random` and every other generator that is an attribute of a layer."""
+    """List `np_random` and every other generator that attributes lead to from a layer."""
+    slots, seen = [], set(map(id, layers))
     getattr(layers[-1], "np_random", None)  # Gymnasium makes it on first use.
-    return [
-        Slot(layer, name, value)
-        for layer in layers
-        for name, value in getattr(layer, "__dict__", {}).items()
-        if isinstance(value, GENERATOR_TYPES)
-    ]
+    pending: list[tuple[Any, tuple[str, ...], Any]] = [(layer, (), layer) for layer in layers]
+    for layer, path, holder in pending:
+        for name, value in getattr(holder, "__dict__", {}).items():
+            if type(value) in _PLAIN or id(value) in seen:
+                continue
+            if isinstance(value, GENERATOR_TYPES):
+                slots.append(Slot(layer, (*path, name), value))
+            elif len(path) < MAX_DEPTH and not isinstance(value, _OPAQUE):
+                if isinstance(value, gymnasium.Env):
+                    getattr(value, "np_random", None)
+                seen.add(id(value))
+                pending.append((layer, (*path, name), value))
+    return slots
 
 
 def install(slots: Sequence[Slot]) -> None:
-    """Put each generator in its attribute."""
-    for owner, name, generator in slots:
-        owner.__dict__[name] = generator
+    """Put each generator in its place, unless the env is in a state that has none there."""
+    for holder, path, generator in slots:
+        for name in path[:-1]:
+            holder = getattr(holder, name, None)
+        if holder is not None:
+            holder.__dict__[path[-1]] = generator
 
 
 def get_state(generator: Any) -> Any:

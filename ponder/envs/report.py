@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ponder.data.actions import can_number
+from ponder.data.actions import DiscreteActions, can_number
 from ponder.envs import proof, randomness
 from ponder.envs.cloning import Cloneable
 from ponder.envs.compiled import runs_compiled
-from ponder.envs.masks import empty_mask_error, find_mask_hook
+from ponder.envs.masks import MaskReader, empty_mask_error
 from ponder.errors import CloneError
 
 N_TRIALS, N_STEPS = 5, 100
@@ -67,9 +67,9 @@ def _parts_from(first: list[proof.Step], player: proof.Player, seed: int) -> boo
 
 def _randomness(env: Cloneable) -> str:
     others = [
-        f"{type(owner).__name__}.{name}"
-        for owner, name, _ in randomness.find_generators(env.stack.layers)
-        if name not in ("np_random", "_np_random")
+        ".".join([type(owner).__name__, *path])
+        for owner, path, _ in randomness.find_generators(env.stack.layers)
+        if path not in [("np_random",), ("_np_random",)]
     ]
     if not others:
         return "none bypasses np_random"
@@ -82,7 +82,7 @@ def _masks(env: Cloneable) -> str:
     if not (mask := env.action_masks()).any():
         raise empty_mask_error()
     legal = f"{mask.sum()} of {len(mask)} actions are legal at the start"
-    if find_mask_hook(env.stack.layers):
+    if MaskReader(env.stack.layers, DiscreteActions(env.action_space)).hook:
         return f"from action_masks(); {legal}"
     return "none" if env.latest[1] is None else f'from info["action_mask"]; {legal}'
 

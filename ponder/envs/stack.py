@@ -9,9 +9,14 @@ import gymnasium
 from ponder.envs.gym_adapter import GymAdapter
 from ponder.envs.snapshots.base import Clock, OwnMethods, Snapshot
 from ponder.envs.snapshots.registry import snapshot_for
+from ponder.errors import PonderError
 
 # Gymnasium's wrappers that may step the env inside them more or less than once.
 _UNEVEN = {"AtariPreprocessing", "Autoreset", "MaxAndSkipObservation", "RepeatAction"}
+_TRANSPARENT = {
+    *("Wrapper", "ActionWrapper", "RewardWrapper", "NormalizeReward", "TimeLimit"),
+    *("OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "RecordVideo"),
+}
 
 
 def layers_of(env: Any) -> list[Any]:
@@ -26,8 +31,16 @@ def find_hook(layers: Sequence[Any], name: str) -> Callable[..., Any] | None:
     """Return the method of that name on the outermost layer that has one itself."""
     for layer in layers:
         if inspect.getattr_static(layer, name, None) is not None:
-            return getattr(layer, name)
+            if not callable(hook := getattr(layer, name)):
+                raise PonderError(f"{type(layer).__name__}.{name} must be a method.")
+            return hook
     return None
+
+
+def keeps_observations(layer: Any) -> bool:
+    """Tell whether a wrapper is known to pass observations on unchanged."""
+    stepper = _class_that_steps(layer)
+    return stepper.__module__.startswith("gymnasium.") and stepper.__name__ in _TRANSPARENT
 
 
 class Stack:
@@ -76,7 +89,11 @@ def _is_wrapper(layer: Any) -> bool:
 
 
 def _steps_once(layer: Any) -> bool:
-    stepper = next(cls for cls in type(layer).__mro__ if "step" in vars(cls))
+    stepper = _class_that_steps(layer)
     package = stepper.__module__.partition(".")[0]
     known = package in ("gymnasium", "gym", "minigrid", "ponder")
     return known and stepper.__name__ not in _UNEVEN
+
+
+def _class_that_steps(layer: Any) -> type:
+    return next((cls for cls in type(layer).__mro__ if "step" in vars(cls)), object)

@@ -16,8 +16,9 @@ from ponder.data.observations import ObservationStacker, object_array, without_i
 from ponder.data.requests import Coroutine, returning
 from ponder.envs.cloning import Cloneable, plannable
 from ponder.envs.imagination import Imagination
-from ponder.envs.masks import find_mask_hook
-from ponder.envs.stack import Stack, layers_of
+from ponder.envs.masks import MaskReader
+from ponder.envs.snapshots.registry import has_own_methods
+from ponder.envs.stack import Stack, find_hook, keeps_observations, layers_of
 from ponder.errors import PonderError, blame
 from ponder.models.base import (
     OPEN,
@@ -42,34 +43,44 @@ class _Seat:
         self.env = plannable(env)
         wrapped = isinstance(self.env, Cloneable)
         self.mind = Imagination(self.env.stack if wrapped else Stack(env))
-        self._actions = actions
-        self._own_masks = find_mask_hook(layers_of(env))
-        # Only a Cloneable that the real steps go through knows their observations.
-        self._witness = next(
-            (layer for layer in layers_of(env) if isinstance(layer, Cloneable)), None
+        self.masks = MaskReader(layers := layers_of(env), actions)
+        if find_hook(layers, "to_play"):
+            raise PonderError("This env has to_play, but the planners are for one player.")
+        # The layer that knows the real observation, unless a wrapper outside it changes that.
+        source = next(
+            layer
+            for layer in layers
+            if isinstance(layer, Cloneable)
+            or has_own_methods(layer)
+            or not keeps_observations(layer)
         )
+        self._source = source if isinstance(source, Cloneable) or has_own_methods(source) else None
+        self._sees_real_masks = self.masks.witness in (None, env) or self.masks.hook
 
     def root(self, state: Any, given_observation: Any) -> tuple[Any, Any]:
         """Return the real state's observation and mask."""
-        observation, mask = self._witness.latest if self._witness else (None, None)
-        if not isinstance(self.env, Cloneable):
-            observation = self.mind.observe(state)
-            if observation is None:
-                raise PonderError(
-                    f"{type(self.env).__name__}.restore_state returned None. It must "
-                    "return the state's observation, and the env must have been reset."
-                )
-        elif self._witness is not self.env or observation is None:
+        observation = None
+        if isinstance(self._source, Cloneable):
+            observation = self._source.latest[0]
+        elif self._source is not None and (observation := self.mind.observe(state)) is None:
+            raise PonderError(
+                f"{type(self._source).__name__}.restore_state returned None. It must "
+                "return the state's observation, and the env must have been reset."
+            )
+        if observation is None:
             observation = without_info(given_observation, self.env.observation_space)
-        return observation, self.mask({"action_mask": mask})
+        self._root_mask = self.masks.current()
+        return observation, self._root_mask
 
     def mask(self, info: dict[str, Any]) -> NDArray[np.bool_] | None:
         """Return the legal actions after a step that gave `info`, or None for all."""
-        if self._own_masks:
-            return self._actions.mask(self._own_masks())
-        if self._witness and (given := info.get("action_mask")) is not None:
-            return self._actions.mask(given)
-        return None
+        mask = self.masks.read(info.get("action_mask"))
+        if mask is not None and self._root_mask is None and not self._sees_real_masks:
+            raise PonderError(
+                'A wrapper outside cloneable adds info["action_mask"], where the real '
+                "state's mask cannot be seen. Apply cloneable last, or use make(wrappers=...)."
+            )
+        return mask
 
 
 @gin.configurable
@@ -179,7 +190,7 @@ class ClonedModel(Model):
         seat.mind.load(positions.states[row], int(positions.depths[row]), seed)
         if isinstance(seat.env, Cloneable):
             observation = nested.take(positions.observations, row)
-            seat.env.latest = observation, positions.masks[row]
+            seat.env.latest = observation, positions.masks[row].reshape(self.actions.shape)
         return seat.env
 
     def _play(

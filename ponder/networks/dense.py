@@ -4,6 +4,7 @@ BLAS gives a row different last bits at different batch sizes, which changes
 decisions. This kernel sums each output in one fixed order, whatever the batch.
 """
 
+import itertools
 import math
 import timeit
 from collections.abc import Sequence
@@ -70,13 +71,11 @@ class DenseModel:
     def __init__(
         self, layout: DenseLayout, weights: Sequence[np.ndarray], input_signature: Nest
     ) -> None:
-        blocks, rows, offset = [np.empty(0, np.float32)], [], 0
-        for operation in layout.operations:
-            rows.append((operation.kind, *operation.source, *operation.target, offset))
-            blocks.append(_pack(operation, weights))
-            offset += len(blocks[-1])
-        packed = _aligned(offset)
-        packed[:] = np.concatenate(blocks)
+        self._operations = layout.operations
+        sizes = [len(_pack(operation, weights)) for operation in layout.operations]
+        offsets = itertools.accumulate(sizes, initial=0)
+        rows = [(op.kind, *op.source, *op.target, next(offsets)) for op in layout.operations]
+        packed = _aligned(sum(sizes))
         columns = np.concatenate([np.arange(size) + at for at, size in layout.outputs])
         self.arrays = np.array(rows, np.int64).reshape(-1, 6), packed, columns
         self.output_shapes = layout.output_shapes
@@ -87,6 +86,12 @@ class DenseModel:
         if isinstance(input_signature, TensorSignature) and not input_signature.categories:
             self.raw_shape, self.raw_scale = (input_signature.shape, input_signature.scale)
         self._calls = self._rows = 0
+        self.load(weights)
+
+    def load(self, weights: Sequence[np.ndarray]) -> None:
+        """Take other weights for the same layout."""
+        if self._operations:
+            self.arrays[1][:] = np.concatenate([_pack(op, weights) for op in self._operations])
 
     def new_scratch(self) -> Float32s:
         """Allocate a row for `forward`."""

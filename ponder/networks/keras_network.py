@@ -10,7 +10,7 @@ import numpy as np
 
 from ponder.data import NetworkSignature, TensorSignature, nested
 from ponder.data.nested import Nest
-from ponder.errors import PonderError, require_range, suggestion
+from ponder.errors import PonderError, require_callable, require_range, suggestion
 from ponder.networks._keras import import_keras, seeded_layers
 from ponder.networks.architectures import mlp
 from ponder.networks.base import (
@@ -45,7 +45,7 @@ class KerasNetwork(TrainableNetwork):
 
     Args:
         optimizer: A Keras name, or an optimiser whose settings are copied.
-        learning_rate: For an optimiser given by name.
+        learning_rate: Overrides the optimiser's own.
         loss: A Keras loss or its name, or one for each output. By default,
             cross-entropy for logits and squared error for the rest.
         loss_weights: One for each output.
@@ -59,7 +59,7 @@ class KerasNetwork(TrainableNetwork):
         network_signature: NetworkSignature,
         model_fn: Callable[[NetworkSignature], Any] = mlp,
         optimizer: Any = "adam",
-        learning_rate: float = 1e-3,
+        learning_rate: float | None = None,
         loss: Any = None,
         loss_weights: Any = None,
         seed: int | None = None,
@@ -67,7 +67,9 @@ class KerasNetwork(TrainableNetwork):
         if network_signature is None:
             raise PonderError("KerasNetwork needs a signature, and the agent gave none.")
         super().__init__(network_signature)
-        require_range("learning_rate", learning_rate, 0)
+        if learning_rate is not None:
+            require_range("learning_rate", learning_rate, 0)
+        require_callable("model_fn", model_fn)
         self._model_fn, self._seed = model_fn, seed
         self._optimizer, self._learning_rate = optimizer, learning_rate
         self._outputs: list[TensorSignature] = nested.leaves(network_signature.output)
@@ -75,6 +77,7 @@ class KerasNetwork(TrainableNetwork):
         self._loss_weights = self._for_each_output("loss_weights", loss_weights)
         self._encode = Encoder(network_signature.input)
         self._model: Any = None
+        self._handed_out = False
         self._layout: DenseLayout | None = None
         self._dense: DenseModel | None = None
         # Params that were set and that the Keras model has not yet been given.
@@ -83,30 +86,22 @@ class KerasNetwork(TrainableNetwork):
     @property
     def model(self) -> Any:
         """The compiled Keras model, from a list of encoded inputs to a list of outputs."""
-        if self._model is None:
-            self._build()
-        if self._pending is not None:
-            pending, self._pending = self._pending, None
-            require_shapes(pending, self._model.weights, "The params")
-            self._model.set_weights(pending)
-        self._dense = None  # The caller may change the weights.
-        return self._model
+        self._handed_out = True
+        return self._current_model()
 
     @property
     def params(self) -> Weights:
         """A copy of the weights, as a list of arrays."""
         if self._pending is not None:
             return copy.deepcopy(self._pending)
-        dense, arrays = self._dense, self.model.get_weights()
-        self._dense = dense
-        return Weights(arrays, self._layout)
+        return Weights(self._current_model().get_weights(), self._layout)
 
     @params.setter
     def params(self, params: Sequence[np.ndarray]) -> None:
         arrays = [np.array(array) for array in params]
         layout = getattr(params, "layout", None)
         if layout is None or self._model is not None:
-            require_shapes(arrays, self.model.weights, "The params")
+            require_shapes(arrays, self._current_model().weights, "The params")
             layout = self._layout
         self._pending, self._layout, self._dense = Weights(arrays, layout), layout, None
 
@@ -116,7 +111,7 @@ class KerasNetwork(TrainableNetwork):
 
     def clone(self) -> "KerasNetwork":
         twin = copy.copy(self)
-        twin._model = None
+        twin._model, twin._handed_out = None, False
         twin.params = self.params
         return twin
 
@@ -130,7 +125,10 @@ class KerasNetwork(TrainableNetwork):
         for inputs, targets in batches:
             labels = nested.leaves_like(self.network_signature.output, targets)
             labels = [np.asarray(label, np.float32) for label in labels]
-            losses = self.model.train_on_batch(self._encode(inputs), labels, return_dict=True)
+            self._dense = None
+            losses = self._current_model().train_on_batch(
+                self._encode(inputs), labels, return_dict=True
+            )
             if not math.isfinite(losses["loss"]):
                 raise PonderError(
                     f"The network's training loss is {losses['loss']}. Look for NaN in "
@@ -148,8 +146,21 @@ class KerasNetwork(TrainableNetwork):
         require_shapes(arrays, variables, f"The arrays in {path}")
         for variable, array in zip(variables, arrays, strict=True):
             variable.assign(array)
+        self._dense = None
+
+    def _current_model(self) -> Any:
+        if self._model is None:
+            self._build()
+        if self._pending is not None:
+            pending, self._pending = self._pending, None
+            require_shapes(pending, self._model.weights, "The params")
+            self._model.set_weights(pending)
+        return self._model
 
     def _dense_model(self) -> DenseModel | None:
+        if self._handed_out and self._dense:  # Whoever holds the model may have changed it.
+            self._current_model()
+            self._dense.load(self.params)
         if self._dense is None:
             if self._model is None and self._layout is None:
                 self._build()
@@ -160,7 +171,7 @@ class KerasNetwork(TrainableNetwork):
 
     def _variables(self) -> list[Any]:
         """The weights, the random states of layers such as dropout, and the optimiser's."""
-        model = self.model
+        model = self._current_model()
         if not model.optimizer.built:
             model.optimizer.build(model.trainable_variables)
         skipped = set(map(id, [*model.weights, *model.metrics_variables]))
@@ -174,7 +185,7 @@ class KerasNetwork(TrainableNetwork):
             n = len(parts[0])
             size = next(size for size in BATCH_SIZES if size >= n)
             parts = [np.pad(p, [(0, size - n)] + [(0, 0)] * (p.ndim - 1)) for p in parts]
-            outputs = nested.leaves(self.model.predict_on_batch(parts))
+            outputs = nested.leaves(self._current_model().predict_on_batch(parts))
             chunks.append([output[:n] for output in outputs])
         return nested.concatenate(chunks)
 
@@ -185,7 +196,12 @@ class KerasNetwork(TrainableNetwork):
         )
         inputs = [keras.Input(tensor.shape) for tensor in nested.leaves(signature.input)]
         with seeded_layers(int(np.random.default_rng(self._seed).integers(2**31))):
-            inner = self._model_fn(signature)
+            try:
+                inner = self._model_fn(signature)
+            except ValueError as error:
+                if "Could not interpret" not in str(error):  # A misspelt Keras name.
+                    raise
+                raise PonderError(str(error)) from None
             outputs = keras.tree.flatten(inner(nested.rebuild(signature.input, inputs)))
         shapes = [tuple(output.shape[1:]) for output in outputs]
         if shapes != (expected := [tensor.shape for tensor in self._outputs]):
@@ -208,7 +224,11 @@ class KerasNetwork(TrainableNetwork):
 
     def _for_each_output(self, name: str, given: Any) -> list[Any]:
         if isinstance(given, dict):
-            given = [given[key] for key in sorted(given)]
+            output = self.network_signature.output
+            names = sorted(output) if isinstance(output, dict) else _head_names(self._outputs)
+            if sorted(given) != sorted(names):
+                raise PonderError(f"{name} has the keys {sorted(given)}, and the outputs {names}.")
+            given = [given[key] for key in names]
         if not isinstance(given, tuple | list):
             return [given] * len(self._outputs)
         if len(given) != len(self._outputs):
@@ -230,24 +250,29 @@ def _head_names(outputs: Sequence[TensorSignature]) -> list[str]:
     return names if unique else [f"output_{index}" for index in range(len(names))]
 
 
-def _make_optimizer(optimizer: Any, learning_rate: float) -> Any:
+def _make_optimizer(optimizer: Any, learning_rate: float | None) -> Any:
     optimizers = import_keras().optimizers
     if isinstance(optimizer, optimizers.Optimizer):
-        return type(optimizer).from_config(optimizer.get_config())
-    if callable(optimizer):
-        return optimizer()
-    made = _by_name(optimizers, "optimiser", optimizer)
-    made.learning_rate = learning_rate
+        made = type(optimizer).from_config(optimizer.get_config())
+    else:
+        made = optimizer() if callable(optimizer) else _by_name(optimizers, "optimiser", optimizer)
+    if learning_rate is not None:
+        try:
+            made.learning_rate = learning_rate
+        except TypeError:
+            raise PonderError("Set learning_rate to None: the optimiser has a schedule.") from None
     return made
 
 
 def _make_loss(loss: Any, output: TensorSignature) -> Any:
     losses = import_keras().losses
-    if output.logits and loss in (None, "categorical_crossentropy"):
+    entropies = ("categorical_crossentropy", losses.categorical_crossentropy)
+    if output.logits and loss in (None, losses.CategoricalCrossentropy, *entropies):
         return losses.CategoricalCrossentropy(from_logits=True)
-    if isinstance(loss, type):
-        return loss()
-    return _by_name(losses, "loss", loss or "mse")
+    loss = loss() if isinstance(loss, type) else _by_name(losses, "loss", loss or "mse")
+    if output.logits and getattr(loss, "from_logits", True) is False:
+        raise PonderError(f"The policy's output is logits, so {loss.name} needs from_logits=True.")
+    return loss
 
 
 def _by_name(module: Any, kind: str, name: Any) -> Any:

@@ -16,8 +16,14 @@ from ponder.agents.planning import PlanningAgent, PlanningGroup
 from ponder.batch_steppers import LocalBatchStepper
 from ponder.config import Config
 from ponder.envs import CartPole
-from ponder.errors import PonderError, require_count, require_range
-from ponder.networks import KerasNetwork, TrainableNetwork
+from ponder.errors import (
+    PonderError,
+    require_callable,
+    require_callables,
+    require_count,
+    require_range,
+)
+from ponder.networks import KerasNetwork
 from ponder.runner.checkpoints import NETWORK_FILE, Checkpoints, read_state
 from ponder.runner.evaluation import Evaluation, Evaluator
 from ponder.runner.folder import RunFolder, new_run_path
@@ -76,13 +82,12 @@ class Runner:
         logger_classes: Sequence[Callable[[], Logger]] = (),
         resume: bool = False,
     ) -> None:
-        _require_factories(
-            env_class=env_class,
-            agent_class=agent_class,
-            network_class=network_class,
-            trainer_class=trainer_class or SupervisedTrainer,
-            batch_stepper_class=batch_stepper_class,
-        )
+        require_callable("env_class", env_class)
+        require_callable("agent_class", agent_class)
+        require_callable("network_class", network_class)
+        require_callable("trainer_class", trainer_class or SupervisedTrainer)
+        require_callable("batch_stepper_class", batch_stepper_class)
+        require_callables("logger_classes", logger_classes)
         require_count("n_envs", n_envs)
         require_count("n_precollect_epochs", n_precollect_epochs, minimum=0)
         require_count("n_evaluation_episodes", n_evaluation_episodes)
@@ -153,9 +158,7 @@ class Runner:
 
     def evaluate(self, episodes: int = 100, seed: int = 0, search: bool = True) -> Evaluation:
         """Play episodes that no run trains on, with no exploration."""
-        require_count("seed", seed, minimum=0)
-        (stream,) = derive_seeds(seed, _EVALUATION)
-        return self.evaluator.evaluate(self.network, episodes, stream, search)
+        return self.evaluator.evaluate(self.network, episodes, evaluation_seed(seed), search)
 
     @property
     def _folder(self) -> RunFolder:
@@ -166,10 +169,11 @@ class Runner:
         return derive_seeds(self.seed, *purpose)[0]
 
     def _make_trainer(self) -> Any:
-        if self._trainer_class is None or not isinstance(self.network, TrainableNetwork):
+        if self._trainer_class is None or not hasattr(self.network, "train"):
             return None
         trainer = self._trainer_class(self._signature)
-        trainer.reseed(self._seed_for(_TRAINER))
+        if hasattr(trainer, "reseed"):
+            trainer.reseed(self._seed_for(_TRAINER))
         return trainer
 
     def _loop(self, loggers: Sequence[Logger]) -> None:
@@ -235,7 +239,7 @@ class Runner:
 
     def _save(self) -> None:
         state = {"epoch": self.epoch, "env_steps": self._env_steps}
-        if self._trainer is not None:
+        if hasattr(self._trainer, "get_state"):
             state["trainer"] = self._trainer.get_state()
         self._folder.sync_metrics()
         Checkpoints(self._folder.path).save(self.epoch, state, self.network)
@@ -248,23 +252,25 @@ class Runner:
         self.epoch, self._env_steps = state["epoch"], state["env_steps"]
         if self.network is not None:
             self.network.restore(latest / NETWORK_FILE)
-        if self._trainer is not None:
+        if "trainer" in state:
             self._trainer.set_state(state["trainer"])
         checkpoints.set_aside_after(latest)
 
 
-def _require_factories(**factories: Any) -> None:
-    for name, factory in factories.items():
-        if not callable(factory):
-            raise PonderError(
-                f"Runner.{name} must be a class or a function, not {factory!r:.80}. In "
-                "a config, write @Name, with no quotes and no parentheses."
-            )
+def evaluation_seed(seed: int) -> int:
+    """Turn a user's seed into a stepper's, apart from any that training uses."""
+    require_count("seed", seed, minimum=0)
+    return derive_seeds(seed, _EVALUATION)[0]
 
 
 def _check_agent_in_env(agent: Any, env: Any) -> Any:
     """Return the agent's network signature, or say why it cannot play in `env`."""
     try:
+        if not hasattr(agent, "solve") or not hasattr(env, "step"):
+            made = f"a {type(agent).__name__} and a {type(env).__name__}"
+            raise PonderError(
+                f"agent_class and env_class must make an agent and an env, not {made}."
+            )
         if isinstance(agent, PlanningAgent):
             PlanningGroup([agent], [env])
         return agent.network_signature(env.observation_space, env.action_space)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,9 @@ class Run:
         self._bindings = _as_list(bindings)
         self._folder = RunFolder(self.path)
         self._info = self._folder.info()
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -71,9 +75,13 @@ class Run:
         with self._runner() as runner:
             return runner.evaluate(episodes, seed, search)
 
+    def configured(self) -> AbstractContextManager[None]:
+        """Put the run's bindings in force, for code that reads them when it is called."""
+        return _load_config([self.path], self._bindings).applied()
+
     @contextlib.contextmanager
     def _runner(self, trained: bool = True) -> Iterator[Runner]:
-        with _load_config([self.path], self._bindings).applied():
+        with self.configured():
             runner = Runner(output_dir=None, seed=self.seed, resume=False)
             if trained and runner.network is not None:
                 if (latest := Checkpoints(self.path).latest()) is None:
@@ -136,7 +144,8 @@ def evaluate(
 def open_runner(source: Source, bindings: Sequence[str], seed: int) -> Iterator[Runner]:
     """Set up a run or a config for play, with its bindings in force meanwhile."""
     if Path(source).is_dir():
-        with Run(source, bindings)._runner() as runner:
+        own = source._bindings if isinstance(source, Run) else []
+        with Run(source, [*own, *_as_list(bindings)])._runner() as runner:
             yield runner
     else:
         with _load_config([source], _as_list(bindings)).applied():

@@ -1,11 +1,13 @@
 """Training on targets that are fixed when an episode ends."""
 
 from collections.abc import Callable
+from typing import Any
 
 import gin
 
 from ponder.data import Episode, NetworkSignature, TensorSignature, nested
 from ponder.data.nested import Nest
+from ponder.errors import PonderError
 from ponder.networks import TrainableNetwork
 from ponder.trainers import targets
 from ponder.trainers.base import ReplayTrainer, compute_target, match_targets
@@ -36,6 +38,10 @@ class SupervisedTrainer(ReplayTrainer):
         self._outputs = nested.leaves(network_signature.output)
         if target is None:
             target = [default_target(output) for output in self._outputs]
+        elif _keys(target) != _keys(network_signature.output):
+            raise PonderError(
+                "target must be a dict with the outputs' keys if they have keys, and only then."
+            )
         self._targets = match_targets(target, self._outputs)
 
     def add_episode(self, episode: Episode) -> None:
@@ -55,3 +61,7 @@ def default_target(output: TensorSignature) -> targets.Target:
     if output.logits:
         return targets.target_action_histogram
     return targets.target_value if output.shape == (1,) else targets.target_qualities
+
+
+def _keys(nest: Nest) -> list[Any] | None:
+    return sorted(nest) if isinstance(nest, dict) else None

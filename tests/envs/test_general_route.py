@@ -21,6 +21,8 @@ from ponder.errors import CloneError, EpisodeError, PonderError, PonderWarning
 from ponder.networks import KerasNetwork
 from tests.helpers import PLANNERS, World, first_move, guess_coin, play, solve
 
+TICKS = itertools.count()
+
 
 class Walker:
     def __init__(self, env):
@@ -98,13 +100,10 @@ def with_view():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (
-            lambda: Plain(lambda env, ticks=itertools.count(): next(ticks)),
-            "another reward at step 1",
-        ),  # noqa: B008
+        (lambda: Plain(lambda env: next(TICKS)), "another reward at step 1"),
         (lambda: Plain(lambda env: 0 * random.random()), "global random.*bypasses np_random"),
         (lambda: Plain(lambda env: np.random.rand()), r"np\.random.*bypasses"),  # noqa: NPY002
-        (lambda: Plain(lambda env: env.action_space.sample()), "another reward"),
+        (lambda: Plain(lambda env: env.action_space.sample()), r"action_space\.sample"),
         (lambda: holding("guard", threading.Lock()), r"Plain\.guard cannot be copied"),
         (lambda: holding("inner", gymnasium.make("Ant-v5")), "would be a fresh env"),
         (with_view, "Plain.whole and Plain.part share memory"),
@@ -241,8 +240,9 @@ class Strict(gymnasium.Env):
 
     def _observe(self):
         self.mask = np.roll(np.arange(len(self.actions)) < 2, self.t).astype(np.int8)
+        joint = self.mask.reshape(2, 2) if len(self.mask) == 4 else self.mask
         image = np.full((2, 2), self.t, np.uint8)
-        return {"image": image, "rest": (self.t - 4, "go")}, {"action_mask": self.mask}
+        return {"image": image, "rest": (self.t - 4, "go")}, {"action_mask": joint}
 
 
 @pytest.mark.parametrize("planner", PLANNERS.values(), ids=PLANNERS)

@@ -162,3 +162,24 @@ def test_convnet_learns_which_half_is_lit():
 def test_mistakes_are_named(use, message):
     with pytest.raises(PonderError, match=message):
         use(partial(KerasNetwork, SIGNATURE))
+
+
+def test_losses_go_to_the_heads_that_they_name_and_read_logits_as_logits():
+    entropy = import_keras().losses.CategoricalCrossentropy
+    default = KerasNetwork(SIGNATURE, seed=0).train([(ROWS, TARGETS)])
+    settings = {
+        "loss": {"value": "mse", "policy": entropy},
+        "loss_weights": {"value": 0, "policy": 1},
+    }
+    named = KerasNetwork(SIGNATURE, seed=0, **settings).train([(ROWS, TARGETS)])
+    assert named["loss"] == pytest.approx(default["policy_loss"])
+    with pytest.raises(PonderError, match="from_logits=True"):
+        KerasNetwork(SIGNATURE, loss=("mse", entropy())).predict(ROWS)
+
+
+def test_predictions_follow_a_model_that_was_handed_out():
+    network = KerasNetwork(SIGNATURE, optimizer=import_keras().optimizers.SGD, learning_rate=0.5)
+    model = network.model
+    assert network.predict(ROWS)[0].any() and float(model.optimizer.learning_rate) == 0.5
+    model.set_weights([0 * weight for weight in model.get_weights()])
+    assert not network.predict(ROWS)[0].any()

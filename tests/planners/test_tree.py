@@ -120,10 +120,10 @@ def test_a_small_forest_stays_consistent_over_an_episode(name, n_passes, spare, 
         assert info["action_histogram"].sum() == pytest.approx(1)
         for node in reachable(tree):
             assert [edge.action for edge in node.edges] == [0, 1]
-            state = tree._states[node.index][0][0]
+            state = tree.state_of(node)[0][0]
             for edge in node.edges:
                 for outcome in edge.outcomes:
-                    child = tree._states[outcome.child.index][0][0]
+                    child = tree.state_of(outcome.child)[0][0]
                     assert (child - 3 * state - edge.action) % 97 <= 2 * noisy
                     assert outcome.reward == edge.action
         observation, *_ = env.step(action)

@@ -15,7 +15,7 @@ from ponder.envs.snapshots.base import Snapshot
 from ponder.errors import CloneError
 
 _FRAMEWORK = {
-    *("env", "spec", "metadata", "render_mode", "_np_random", "_np_random_seed"),
+    *("spec", "metadata", "render_mode", "_np_random", "_np_random_seed"),
     *("_cached_spec", "_metadata", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs"),
     *("action_space", "observation_space", "_action_space", "_observation_space"),
 }
@@ -49,11 +49,15 @@ class Attributes(Snapshot):
         super().__init__(env)
         if getattr(type(env), "__slots__", ()):
             raise CloneError(_advice(f"{type(env).__name__} has __slots__"))
-        self._skipped = _FRAMEWORK.union(constants)
+        self._skipped = _FRAMEWORK.union(constants, () if env is layers[-1] else ["env"])
         self._counters = set(counters)
         self._shared = list(layers)
         self._shared_index = {id(layer): index for index, layer in enumerate(layers)}
         self._large: dict[str, bytes] = {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._shared_index = {id(value): index for index, value in enumerate(self._shared)}
 
     def save(self) -> Any:
         scalars: dict[str, Any] = {}
@@ -133,7 +137,9 @@ class Attributes(Snapshot):
             if _is_importable(value):
                 return None
         elif not (
-            isinstance(value, gymnasium.Space | types.ModuleType) or _is_outside_state(value)
+            type(value) is object  # A sentinel, which is nothing but its identity.
+            or isinstance(value, gymnasium.Space | types.ModuleType)
+            or _is_outside_state(value)
         ):
             return None
         self._shared_index[id(value)] = len(self._shared)
@@ -155,7 +161,8 @@ class Extended(Snapshot):
         super().__init__(known.env)
         self.known, self.rest = known, rest
         self.route = f"{known.route} + {rest.route}"
-        self.bypassed = known.bypassed
+        self.restores_picture = known.restores_picture
+        self.resample_hidden = known.resample_hidden
 
     def save(self) -> Any:
         return self.known.save(), self.rest.save()

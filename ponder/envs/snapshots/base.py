@@ -33,6 +33,7 @@ class Snapshot:
     route = "registered"
     needs_proof = True
     works_before_reset = True
+    restores_picture = True
     clock: Clock | None = None  # Its step counter.
     native: tuple[str, ...] = ()  # Attributes that nothing else can copy.
     resample_hidden: Callable[[np.random.Generator], None] | None = None

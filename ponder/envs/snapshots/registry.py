@@ -80,7 +80,9 @@ def snapshot_for(layer: Any, layers: Sequence[Any], constants: Sequence[str]) ->
             return simulators.minigrid(layer, layers, constants)
         return Attributes(layer, layers, constants)
     snapshot = factory(layer)
-    if known_class is type(layer) or factory is OwnMethods or snapshot.bypassed:
+    if known_class is type(layer) or factory is OwnMethods:
+        return snapshot
+    if snapshot.bypassed and (known_class in _REGISTERED or type(layer).step is known_class.step):
         return snapshot
     if known_class in _REGISTERED or factory is Replay:
         snapshot.needs_proof = True
@@ -88,7 +90,7 @@ def snapshot_for(layer: Any, layers: Sequence[Any], constants: Sequence[str]) ->
     return Extended(snapshot, Attributes(layer, layers, (*snapshot.native, *constants)))
 
 
-def _lookup(layer: Any) -> tuple[type | None, Factory | None]:
+def _lookup(layer: Any) -> tuple[Any, Factory | None]:
     """Find the nearest base class that there is a snapshot for."""
     for cls in type(layer).__mro__:
         module = _as_gymnasium(cls.__module__)

@@ -50,7 +50,7 @@ class MuJoCo(Snapshot):
     """
 
     route = "MuJoCo"
-    needs_proof = False
+    needs_proof = restores_picture = False
     native = ("model", "data", "mujoco_renderer", "viewer", "_viewers")
 
     def __init__(self, env: Any) -> None:
@@ -85,7 +85,7 @@ class Atari(Snapshot):
     """The emulator's state. The screen is not part of it, and is redrawn by a step."""
 
     route = "Atari"
-    needs_proof = False
+    needs_proof = restores_picture = False
     native = ("ale", "_action_set")
 
     def __init__(self, env: Any) -> None:

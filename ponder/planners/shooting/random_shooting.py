@@ -16,7 +16,14 @@ from ponder.data.actions import DiscreteActions
 from ponder.data.outputs import read_output, read_outputs
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import VALUE, NetworkSignature, logits_signature, space_signature
-from ponder.errors import PonderError, require_count, require_memory, require_range
+from ponder.errors import (
+    PonderError,
+    require_callable,
+    require_count,
+    require_flag,
+    require_memory,
+    require_range,
+)
 from ponder.models.base import Floats, Ints, Model, Positions, Seeds
 from ponder.planners.base import Decisions, PassContext, Planner, Search
 from ponder.planners.sampling import action_probabilities, sample_actions
@@ -58,8 +65,8 @@ class ShootingPlanner(Planner):
         require_count("rollout_time_limit", self.rollout_time_limit)
         require_range("discount", self.discount, 0, 1)
         require_range("exploration_weight", self.exploration_weight, 0)
-        if not callable(self.aggregate_fn):
-            raise PonderError(f"aggregate_fn is not a function: {self.aggregate_fn!r}.")
+        require_callable("aggregate_fn", self.aggregate_fn)
+        require_flag("bootstrap", self.bootstrap)
         if self.allocation not in ("uniform", "puct"):
             raise PonderError(f"allocation must be 'uniform' or 'puct', not {self.allocation!r}.")
         if not (callable(self.rollout_policy) or self.rollout_policy in (None, "network")):

@@ -13,7 +13,7 @@ from ponder import streams
 from ponder.data.outputs import read_output
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import NetworkSignature, TensorSignature
-from ponder.errors import PonderError, require_count, require_memory, require_range
+from ponder.errors import PonderError, require_count, require_flag, require_memory, require_range
 from ponder.models.base import Floats, Ints, Model, Positions, Seeds
 from ponder.models.compiled import CompiledModel
 from ponder.networks.dense import DenseModel
@@ -52,6 +52,8 @@ class TreePlanner(Planner):
         require_count("n_passes", self.n_passes)
         require_count("n_leaves_to_expand", self.settings.n_leaves_to_expand)
         require_range("discount", self.settings.discount, 0, 1)
+        for flag in ("graph_mode", "reuse_subtree", "avoid_loops"):
+            require_flag(flag, getattr(self.settings, flag))
         if self.max_nodes is not None:
             require_count("max_nodes", self.max_nodes)
 

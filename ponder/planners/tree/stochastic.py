@@ -12,6 +12,7 @@ import inspect
 import math
 
 from ponder._jit import inlined, user_function
+from ponder.errors import PonderError
 from ponder.models.base import OPEN, Floats
 from ponder.planners.selection import SelectionRule
 from ponder.planners.tree.forest import (
@@ -36,7 +37,13 @@ OUTCOME_WIDENING = 3.0
 
 def stochastic_algorithm(selection_rule: SelectionRule) -> Algorithm:
     """Compile the search around a selection rule."""
-    return _compile(inspect.unwrap(selection_rule))
+    rule = inspect.unwrap(selection_rule)  # Also finds the function inside numba.njit.
+    if not inspect.isfunction(rule):
+        raise PonderError(
+            f"selection_rule must be a plain function, which is compiled, not {rule!r:.80}. "
+            "Give it its constants as default arguments or in a closure."
+        )
+    return _compile(rule)
 
 
 @functools.cache

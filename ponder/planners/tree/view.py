@@ -58,6 +58,7 @@ class TreeView:
         self._edges = forest.edges[seat, : head["n_edges"]].copy()
         self._outcomes = forest.outcomes[seat, : head["n_outcomes"]].copy()
         self._states = states.copy()
+        self._states.flags.writeable = False
         self._root, self._played = int(head["root"]), int(head["played"])
         self._actions = actions
 
@@ -70,6 +71,10 @@ class TreeView:
     def root(self) -> NodeView:
         """The real state."""
         return self._node(self._root)
+
+    def state_of(self, node: NodeView) -> Any:
+        """Return a node's state in the model's own form: a row, or a snapshot."""
+        return self._states[node.index]
 
     def principal_line(self) -> list[EdgeView]:
         """Follow the most visited action and its commonest outcome from the root."""

@@ -1,0 +1,77 @@
+"""A GIF or an MP4 of an episode."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ponder.agents import AgentCallback
+from ponder.config.loading import Source
+from ponder.data import Episode
+from ponder.errors import PonderError, import_extra
+from ponder.runner.runs import open_runner
+from ponder.viz.watching import render, watch_episode
+
+# Browsers slow down a GIF whose frames are shorter than this.
+MIN_GIF_MILLISECONDS = 20
+
+
+def video(
+    source: Source,
+    output: Source,
+    *,
+    seed: int = 0,
+    bindings: Sequence[str] = (),
+    search: bool = True,
+) -> Episode:
+    """Film one episode of a run or a config, as a .gif or an .mp4, and return it."""
+    path = Path(output)
+    if (write := {".gif": _write_gif, ".mp4": _write_mp4}.get(path.suffix.lower())) is None:
+        raise PonderError(f"Cannot write a video to {path}: use .gif or .mp4.")
+    if write is _write_mp4:
+        import_extra("imageio_ffmpeg", "video")
+    camera = _Camera()
+    with open_runner(source, bindings, seed) as runner:
+        episode = watch_episode(runner, camera, seed, search)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write(path, camera.frames, camera.fps)
+    return episode
+
+
+class _Camera(AgentCallback):
+    def on_episode_begin(self, env: Any, observation: Any, epoch: int | None) -> None:
+        self._env = env
+        self.fps = getattr(env, "metadata", {}).get("render_fps") or 10
+        self.frames: list[np.ndarray] = []
+        self._shoot()
+
+    def on_real_step(self, *step: Any, **named: Any) -> None:
+        self._shoot()
+
+    def _shoot(self) -> None:
+        if np.ndim(frame := render(self._env)) != 3:
+            raise PonderError(
+                "This env draws no pictures. It needs 'rgb_array' in metadata['render_modes'], "
+                "a render_mode argument and a render method."
+            )
+        self.frames.append(np.array(frame, np.uint8, order="C"))
+
+
+def _write_gif(path: Path, frames: Sequence[np.ndarray], fps: float) -> None:
+    from PIL import Image
+
+    images = (Image.fromarray(frame).quantize(method=Image.Quantize.FASTOCTREE) for frame in frames)
+    duration = max(1000 / fps, MIN_GIF_MILLISECONDS)
+    next(images).save(path, save_all=True, append_images=images, duration=duration, loop=0)
+
+
+def _write_mp4(path: Path, frames: Sequence[np.ndarray], fps: float) -> None:
+    height, width, _ = frames[0].shape
+    writer = import_extra("imageio_ffmpeg", "video").write_frames(
+        str(path.resolve()), (width, height), fps=fps, macro_block_size=2
+    )
+    writer.send(None)
+    for frame in frames:
+        writer.send(frame)
+    writer.close()

@@ -1,0 +1,72 @@
+"""Playing one evaluation episode under a callback that can see it rendered."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.error import DependencyNotInstalled
+
+from ponder.agents import AgentCallback, OnlineAgent
+from ponder.agents.planning import PlanningAgent
+from ponder.batch_steppers import LocalBatchStepper
+from ponder.data import Episode
+from ponder.data.observations import object_array
+from ponder.envs.imagination import NO_LIMIT
+from ponder.errors import PonderError, install_hint
+from ponder.runner.runner import Runner, evaluation_seed
+
+
+def watch_episode(runner: Runner, callback: AgentCallback, seed: int, search: bool) -> Episode:
+    """Play the episode that an evaluation with this seed begins with."""
+    evaluator = runner.evaluator
+    agent = evaluator.make_agent(search)
+    if not isinstance(agent, OnlineAgent):
+        raise PonderError(f"Only an OnlineAgent can be recorded, not {type(agent).__name__}.")
+    callback.agent = agent
+    agent.callbacks.append(callback)
+    with LocalBatchStepper(
+        lambda: _renderable(evaluator.make_env),
+        lambda: agent,
+        evaluator.network_fn if runner.network is None else lambda: runner.network,
+        n_envs=1,
+        seed=evaluation_seed(seed),
+    ) as stepper:
+        return stepper.run_episode_batch(None, time_limit=evaluator.time_limit)[0]
+
+
+def render(env: Any) -> Any:
+    """Return the env's picture or text, or None if it draws neither."""
+    try:
+        return env.render() if hasattr(env, "render") else None
+    except NotImplementedError:
+        return None
+    except DependencyNotInstalled:
+        raise PonderError(f"This env draws with pygame. {install_hint('render')}") from None
+
+
+@contextlib.contextmanager
+def visiting(agent: PlanningAgent, states: Sequence[Any], observation: Any) -> Iterator[Any]:
+    """Give an iterator that puts the agent's env in each imagined state in turn.
+
+    It is empty for a simulator whose picture a restore does not bring back.
+    """
+    assert agent._group is not None
+    model, seats = agent._group.search.model, np.array([agent._seat])
+    stack = getattr(agent.env, "stack", None)
+    if stack and not stack.snapshots[-1].restores_picture:
+        states = []
+    with model.imagine(seats, [observation], [NO_LIMIT]) as root:
+        yield (model.lend(root._replace(states=object_array([state])), 0, 0) for state in states)
+
+
+def _renderable(make_env: Callable[..., Any]) -> Any:
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # Some envs start all of pygame.
+    with contextlib.closing(make_env()) as plain:
+        offered = getattr(plain, "metadata", {}).get("render_modes", ())
+    for mode in ("rgb_array", "ansi"):
+        if mode in offered:
+            with contextlib.suppress(TypeError):  # Its factory takes no render_mode.
+                return make_env(render_mode=mode)
+    return make_env()

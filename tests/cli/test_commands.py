@@ -1,0 +1,92 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ponder.cli import main
+from ponder.config import shipped_configs
+from ponder.errors import EpisodeError
+from tests.helpers import run_python
+
+
+def test_configs_lists_each_with_a_summary(capsys):
+    assert main(["configs"]) == 0
+    lines = [line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines()]
+    assert [name for name, _ in lines] == list(shipped_configs())
+
+
+def test_evaluate_json_is_one_object_whatever_the_agent_prints():
+    Path("loud.py").write_text(
+        "import gin, ponder.agents\n"
+        "@gin.configurable\n"
+        "class Loud(ponder.agents.OnlineAgent):\n"
+        "    def act(self, observation):\n"
+        "        print('hello')\n"
+        "        return 0, {}\n"
+        "        yield\n"
+    )
+    Path("loud.gin").write_text("import loud\nRunner.agent_class = @Loud")
+    arguments = [
+        "evaluate",
+        "loud.gin",
+        "--json",
+        "--episodes=33",
+        "-pCartPole.max_episode_steps=4",
+    ]
+    assert json.loads(run_python("-m", "ponder", *arguments)) == {
+        **{"episodes": 33, "return_mean": 4, "return_std": 0},
+        **{"solved_rate": 1, "length_mean": 4},
+    }
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train cartpole_mtcs", "Did you mean 'cartpole_mcts'"),
+        ("train cartpole_dummy -pRunner.n_env=1", "Did you mean 'n_envs'"),
+        ("train cartpole_dummy -pStochasticMCTSAgent.n_passes=0", "n_passes must be"),
+        ("train cartpole_dummy -pStochasticMCTSAgent.n_passes=1000000000000", "GB of memory"),
+        ("train cartpole_dummy -pUniformReplay.capacity=1000000000000", "GB of memory"),
+        ("train cartpole_dummy -pRunner.env_class=@CartPole()", "no parentheses"),
+        ("train cartpole_dummy --seed=-1", "seed must be"),
+        ("train cartpole_dummy --resume", "--output-dir"),
+        ("train gymnasium_mcts -pmake.id='Pendulum-v1'", "cannot handle the action space"),
+        ("train gymnasium_mcts -pmake.id='Nope-v0'", "Cannot make 'Nope-v0'"),
+        ("train cartpole_dummy -pRunner.env_class=@make", "missing 1 required"),
+        ("train cartpole_dummy -pRunner.agent_class=@CartPole", "must make an agent"),
+        ("train cartpole_dummy -pStochasticMCTSAgent.graph_mode='False'", "True or False"),
+        ("train cartpole_mcts -pmlp.activation='rleu'", "rleu"),
+        ("evaluate .", "not a run folder"),
+        ("evaluate cartpole_dummy --episodes=0", "episodes must be"),
+        ("evaluate cartpole_shooting --no-search", "cannot act from a network alone"),
+        ("evaluate cartpole_dummy --video=a.avi", ".gif or .mp4"),
+        ("plot nowhere -o a.png", "not a run folder"),
+    ],
+)
+def test_a_mistake_exits_2_with_its_cause_and_leaves_nothing(command, message, capsys):
+    assert main(command.split()) == 2
+    out, err = capsys.readouterr()
+    assert message in err and "configurable" not in err and not out
+    assert not list(Path().iterdir())
+
+
+def test_a_fault_in_an_env_keeps_its_traceback(monkeypatch):
+    monkeypatch.setattr("ponder.envs.CartPole.step_info", lambda *args: 1 / 0)
+    with pytest.raises(EpisodeError, match="ZeroDivisionError"):
+        main(["train", "cartpole_dummy"])
+
+
+def test_a_terminal_gets_a_live_display_and_a_pipe_plain_lines():
+    command = [sys.executable, "-m", "ponder", "train", "cartpole_dummy"]
+    piped = run_python(*command[1:])
+    assert "\x1b" not in piped and piped.count("\nepoch ") == 3
+    reader, writer = pty.openpty()
+    subprocess.run(command, stdout=writer, env=os.environ | {"TERM": "xterm"}, check=True)
+    os.close(writer)
+    shown = os.read(reader, 1 << 16).decode(errors="replace")
+    os.close(reader)
+    assert "\x1b[" in shown and "3/3" in shown and "tree_depth" in shown

@@ -1,0 +1,116 @@
+import os
+from pathlib import Path
+
+import gin
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ponder
+from ponder.config import Config
+from ponder.config.syntax import summarise
+from ponder.errors import PonderError
+from tests.helpers import run_python
+
+CLEAN = "passes = 3\nRunner.n_envs = 2\nStochasticMCTSAgent.n_passes = %passes\n"
+
+
+def load(text, name="a.gin", bindings=()):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return Config.load([name], bindings)
+
+
+@given(
+    bom=st.sampled_from(["", "\ufeff"]),
+    newline=st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
+    space=st.sampled_from([" ", "\t", "  "]),
+    comment=st.sampled_from(["", "  # żółć “quoted” 探索", "\t"]),
+    indent=st.sampled_from(["", " ", "\t"]),
+    ends_line=st.booleans(),
+)
+def test_a_file_as_people_save_it_reads_as_a_clean_one(
+    bom, newline, space, comment, indent, ends_line
+):
+    lines = [indent + line.replace(" ", space) + comment for line in CLEAN.splitlines()]
+    saved = bom + newline.join(lines) + newline * ends_line
+    assert load(saved, "próba 一/b.gin") == load(CLEAN)
+
+
+def test_non_ascii_text_reads_under_an_ascii_locale():
+    load("include 'cartpole_dummy.gin'  # żółć\nRunner.n_epochs = 1\n")
+    locale = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    assert "epoch 0" in run_python("-m", "ponder", "train", "a.gin", env=os.environ | locale)
+
+
+def test_includes_are_relative_to_their_file_and_the_last_binding_wins():
+    load("Runner.n_envs = 1\nRunner.n_epochs = 1\n", "base.gin")
+    load("Runner.n_envs = 2\nRunner.n_epochs = 2\nRunner.seed = 2\n", "deep/base.gin")
+    config = load("include 'base.gin'\nRunner.seed = 3\n", "deep/a.gin", ["Runner.n_envs=4"])
+    expected = {"Runner.n_envs": "4", "Runner.n_epochs": "2", "Runner.seed": "3"}
+    assert summarise(config.text) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("Runer.n_envs = 1", "unknown name 'Runer'. Did you mean 'Runner'"),
+        ("Runner.nenvs = 1", "no parameter 'nenvs'. Did you mean 'n_envs'"),
+        ("Runner.env_class = @CartPol", "Did you mean 'CartPole'"),
+        ("evalution/Runner.n_envs = 1", "scope 'evalution'.*Did you mean 'evaluation'"),
+        ("StochasticMCTSAgent.graph_mode = true", "write True, not true"),
+        ("make.id = “Taxi-v4”", "curly quotes"),
+        ("make.id = ‘Taxi-v4’", "curly quotes"),
+        ("Runner.n_envs\xa0= 1", "no-break space"),
+        ("Runner.env_class = CartPole", "@CartPole for a class"),
+        ("Runner.n_envs = %pases", "%pases is not defined. Did you mean 'passes'"),
+        ("mlp.hidden_sizes = (64,\n\n", "never closed"),
+        ("mlp.hidden_sizes = " + "(" * 5000, "nest 32 deep"),
+        ("Runner.n_envs 3", "expected"),
+        ("include 'a.gin'", "cycle: a.gin -> a.gin"),
+        ("include 'missing.gin'", "Unknown config 'missing.gin'"),
+        ("import no_such_module", "No module named 'no_such_module'"),
+        ("loop = (%loop,)", "macros form a cycle"),
+        ("# caf\xe9".encode("latin-1"), "not UTF-8"),
+    ],
+)
+def test_a_mistake_is_named_with_its_file_and_line(line, message):
+    text = CLEAN.encode() + (line if isinstance(line, bytes) else line.encode()) + b"\n"
+    with pytest.raises(PonderError, match=rf"a\.gin, line 4: .*{message}"):
+        load(text)
+
+
+def test_limits_on_size_and_includes():
+    with pytest.raises(PonderError, match="may have 1,000,000"):
+        load("#" * 1_000_001)
+    for depth in range(20):
+        Path(f"{depth}.gin").write_text(f"include '{depth + 1}.gin'")
+    with pytest.raises(PonderError, match="nest 16 deep"):
+        Config.load(["0.gin"])
+
+
+def test_a_stray_name_on_the_command_line_is_not_taken_for_a_macro():
+    assert "passes = 9" in load(CLEAN, bindings=["passes=9"]).text
+    with pytest.raises(PonderError, match="Nothing uses the macro 'n_epochs'"):
+        load(CLEAN, bindings=["n_epochs=5"])
+
+
+def test_keras_optimisers_and_losses_bind_by_name():
+    bindings = [
+        *("Runner.n_epochs = 1", "Runner.n_envs = 1", "SupervisedTrainer.n_steps_per_epoch = 1"),
+        *("KerasNetwork.optimizer = @SGD()", "SGD.momentum = 0.25", "Huber.delta = 3.0"),
+        "KerasNetwork.loss = (@keras.losses.Huber(), 'categorical_crossentropy')",
+    ]
+    model = ponder.train("cartpole_mcts", bindings=bindings, quiet=True).network().model
+    assert model.optimizer.momentum == 0.25 and model.loss[0].get_config()["delta"] == 3
+
+
+def test_runs_neither_see_nor_change_gins_global_state():
+    gin.parse_config("Runner.episode_time_limit = 2")
+    gin.finalize()
+    before = gin.config_str()
+    first = ponder.train("cartpole_dummy", bindings="CartPole.max_episode_steps = 4", quiet=True)
+    second = ponder.train("cartpole_dummy", quiet=True)
+    assert first.metrics[0]["length_mean"] == 4 < second.metrics[0]["length_mean"]
+    assert (first.env().max_episode_steps, second.env().max_episode_steps) == (4, 500)
+    assert gin.config_str() == before and gin.config_is_locked()

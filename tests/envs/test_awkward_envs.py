@@ -1,0 +1,213 @@
+"""Envs and wrappers that are reasonable, but easy to get silently wrong."""
+
+import copy
+import itertools
+from functools import partial
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces, wrappers
+from gymnasium.envs.toy_text import BlackjackEnv
+
+from ponder import agents, envs
+from ponder.data.actions import DiscreteActions
+from ponder.errors import CloneError, EpisodeError, PonderError
+from ponder.testing import TabularEnv
+from tests.helpers import World, begin, drive, first_move, guess_coin, play, solve, table_network
+
+GOAL = object()
+
+
+class Game:
+    def __init__(self, rng):
+        self.rng, self.t, self.prize = rng, 0, GOAL
+
+
+class Nested(gymnasium.Env):
+    """The dice are one object down."""
+
+    action_space = observation_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.env = Game(self.np_random)
+        return 0, {}
+
+    def step(self, action):
+        self.env.t += 1
+        return 0, float(action == self.env.rng.integers(2)), self.env.t == 20, False, {}
+
+
+class NestedOwn(Nested):
+    def clone_state(self):
+        return copy.deepcopy(self.env)
+
+    def restore_state(self, state):
+        self.env = copy.deepcopy(state)
+        return 0
+
+
+class Delegating:
+    action_space, observation_space = spaces.Discrete(2), spaces.Discrete(100)
+
+    def __init__(self):
+        self.inner = envs.cloneable(World(guess_coin))
+
+    def reset(self, seed=None, options=None):
+        return self.inner.reset(seed=seed)
+
+    def step(self, action):
+        return self.inner.step(action)
+
+    def clone_state(self):
+        return self.inner.clone_state()
+
+    def restore_state(self, state):
+        return self.inner.restore_state(state)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: envs.cloneable(Nested()), NestedOwn, Delegating, lambda: envs.cloneable(Delegating())],
+)
+def test_a_nested_generator_is_neither_foreseen_nor_advanced(make):
+    episodes = play(make, partial(agents.ShootingAgent, 8, 1), n_envs=10)
+    assert np.mean([e.return_ for e in episodes]) / 20 == pytest.approx(0.5, abs=0.12)
+    env, twin = make(), make()
+    env.reset(seed=0), twin.reset(seed=0)
+    steps = solve(agents.ShootingAgent(8, 1), env).transition_batch
+    twin.reset()
+    assert [twin.step(action)[1] for action in steps.action] == steps.reward.tolist()
+
+
+def test_sentinels_keep_their_identity_and_a_deep_copy_clones_itself():
+    env = envs.cloneable(Nested())
+    env.reset(seed=0)
+    env.unwrapped.me = [env.unwrapped]
+    env.restore_state(env.clone_state())
+    assert env.unwrapped.env.prize is GOAL
+    twin = copy.deepcopy(env)
+    twin.restore_state(twin.clone_state())
+    assert twin.unwrapped.me[0] is twin.unwrapped
+
+
+def test_a_snapshot_that_is_no_copy_is_caught():
+    class Aliasing(NestedOwn):
+        def restore_state(self, state):
+            self.env = state
+            return 0
+
+    with pytest.raises(CloneError, match="changed a saved state"):
+        first_move(agents.ShootingAgent(2), Aliasing())
+
+
+def test_a_blackjack_subclass_still_hides_its_hole_card():
+    class Mine(BlackjackEnv):
+        pass
+
+    env, agent = envs.cloneable(Mine()), agents.ShootingAgent(600, seed=0)
+    observation = begin(agent, env)
+    env.unwrapped.player, env.unwrapped.dealer = [10, 10], [10, 1]
+    assert drive(agent.act(observation), agent, env)[1]["qualities"][0] > 0.3
+
+
+def test_a_stepper_resets_each_env_once_an_episode():
+    class Levels(World):
+        def reset(self, *, seed=None, options=None):
+            return next(levels), {}
+
+    levels = itertools.count()
+    episodes = play(partial(Levels, guess_coin), agents.RandomAgent, time_limit=1)
+    assert [e.transition_batch.observation[0] for e in episodes] == [0, 1, 2]
+    shared = World(guess_coin)
+    with pytest.raises(PonderError, match="a new env each time"):
+        play(lambda: shared, agents.RandomAgent)
+
+
+def test_a_logger_subclass_that_changes_steps_is_not_bypassed():
+    class Negating(wrappers.RecordEpisodeStatistics):
+        def step(self, action):
+            observation, reward, *rest = super().step(action)
+            return observation, -reward, *rest
+
+    env = Negating(TabularEnv(0, 2, {0: {0: (1, 0, True), 1: (1, 1, True)}}))
+    assert first_move(agents.ShootingAgent(4), env)[0] == 0
+
+
+def test_under_a_time_limit_the_root_and_init_state_come_from_the_env():
+    inner = World(lambda state, action, rng: (state + 1, 0, False))
+    env, agent, network = (
+        wrappers.TimeLimit(inner, 9),
+        agents.DeterministicMCTSAgent(1),
+        table_network({}),
+    )
+    stale = begin(agent, env)
+    env.step(0)
+    drive(agent.act(stale), agent, env, network)
+    assert network.batches[0].tolist() == [1]
+    assert solve(agent, env, init_state=inner.clone_state()).transition_batch.observation[0] == 1
+
+
+def test_a_wrappers_state_key_is_the_whole_key():
+    class Parity(gymnasium.Wrapper):
+        def state_key(self):
+            return self.env.state % 2
+
+    agent = agents.DeterministicMCTSAgent(20)
+    first_move(agent, Parity(World(lambda state, action, rng: (state + 1, 0, False))))
+    assert agent.last_tree.n_nodes == 2
+
+
+def test_masks_that_cannot_be_read_rightly_are_refused():
+    class AddsMask(gymnasium.Wrapper):
+        def step(self, action):
+            return *self.env.step(action)[:4], {"action_mask": [1, 0]}
+
+    masked = TabularEnv(0, 2, {0: {0: (0, 0, False)}})
+    flipped = wrappers.TransformAction(masked, lambda action: 1 - action, spaces.Discrete(2))
+    with pytest.raises(PonderError, match="TransformAction changes the actions"):
+        first_move(agents.ShootingAgent(2), flipped)
+    with pytest.raises(PonderError, match="Apply cloneable last"):
+        first_move(agents.ShootingAgent(2), AddsMask(envs.cloneable(World(guess_coin))))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "given", "joint"),
+    [
+        ([2, 2], [1, 0, 1, 1], [1, 1, 0, 0]),
+        ([2, 2], [[1, 0], [1, 1]], [1, 1, 0, 0]),
+        ([2, 2], np.array([[1, 0], [1, 1]]), [1, 0, 1, 1]),
+        ([2, 3], [[0, 1], [1, 0, 1]], [0, 0, 0, 1, 0, 1]),
+        ([2, 3], [0, 1, 1, 0, 1], [0, 0, 0, 1, 0, 1]),
+        ([2, 3], [1, 0, 0, 0, 0, 1], [1, 0, 0, 0, 0, 1]),
+    ],
+)
+def test_joint_masks(sizes, given, joint):
+    assert DiscreteActions(spaces.MultiDiscrete(sizes)).mask(given).tolist() == joint
+
+
+def test_what_an_agent_returns_is_recorded_as_it_was():
+    class Counting(agents.OnlineAgent):
+        count = np.zeros(1)
+
+        def act(self, observation):
+            self.count += 1
+            return 0, {"count": self.count}
+            yield
+
+    episode = solve(Counting(), envs.CartPole(), time_limit=3)
+    assert episode.transition_batch.agent_info["count"].tolist() == [[1], [2], [3]]
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"reset": lambda self: 0}, "must follow Gymnasium"),
+        ({"to_play": lambda self: 0}, "for one player"),
+        ({"action_masks": property(lambda self: np.ones(2))}, "must be a method"),
+    ],
+)
+def test_unsupported_envs_are_told_why(members, message):
+    with pytest.raises(EpisodeError, match=message):
+        play(partial(type("Odd", (World,), members), guess_coin), agents.ShootingAgent)

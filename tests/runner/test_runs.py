@@ -1,0 +1,221 @@
+import errno
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import gin
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import ponder
+from benchmarks import resume
+from ponder import agents, testing
+from ponder.cli import main
+from ponder.errors import PonderError, PonderWarning
+from ponder.runner import Logger, Runner, checkpoints
+from ponder.trainers import SupervisedTrainer
+from tests.helpers import PLANNERS
+
+STORED = Path(__file__).parent / "stored_runs"
+EVERY_EPOCH = "Runner.checkpoint_seconds = 0"
+
+
+def train(folder="run", n_epochs=3, *bindings, **kwargs):
+    bindings = [f"Runner.n_epochs = {n_epochs}", *bindings]
+    return ponder.train("cartpole_dummy", folder, bindings=bindings, quiet=True, **kwargs)
+
+
+def without_timings(run):
+    return [{k: v for k, v in row.items() if not k.endswith("_seconds")} for row in run.metrics]
+
+
+def test_a_keras_run_learns_a_corridor_and_repeats_exactly():
+    steps = {s: {0: (9, 0, True), 1: (s + 1, float(s == 3), s == 3)} for s in range(4)}
+
+    def learn(folder):
+        runner = Runner(
+            folder,
+            partial(testing.TabularEnv, 0, 2, steps),
+            partial(PLANNERS["policy_value"], 40, temperature=1.0, root_noise_weight=0.5),
+            trainer_class=partial(SupervisedTrainer, n_steps_per_epoch=30),
+            n_epochs=5,
+            n_precollect_epochs=1,
+            seed=0,
+        )
+        runner.run(quiet=True)
+        assert runner.evaluate(4, search=False).return_mean == 1
+        return without_timings(ponder.load_run(folder))
+
+    metrics = learn("first")
+    assert metrics == learn("second")
+    assert ["loss" in row for row in metrics] == [False, True, True, True, True]
+
+
+def test_metrics_have_their_known_values():
+    bindings = ["CartPole.max_episode_steps = 5", "StochasticMCTSAgent.n_passes = 2"]
+    bindings += ["StochasticMCTSAgent.reuse_subtree = False", "Runner.evaluate_every = 2"]
+    first, second = train("run", 2, *bindings).metrics
+    assert all(first.pop(f"{part}_seconds") > 0 for part in ("env", "search", "network", "train"))
+    assert first == {
+        **{"epoch": 0, "env_steps": 20, "return_mean": 5, "return_std": 0, "solved_rate": 1},
+        **{"length_mean": 5, "policy_entropy": pytest.approx(np.log(2))},
+        **{"tree_depth": 1, "network_batch": 4},
+    }
+    assert second["eval_return_mean"] == second["eval_network_return_mean"] == 5
+
+
+def test_a_run_never_writes_into_anothers_folder():
+    assert train(None).path != train(None).path
+    train()
+    with pytest.raises(PonderError, match="already holds a run"):
+        train()
+    Path("mine").mkdir()
+    Path("mine/config.gin").write_text("precious")
+    with pytest.raises(PonderError, match="not empty"):
+        train("mine", resume=True)
+    assert [path.read_text() for path in Path("mine").iterdir()] == ["precious"]
+
+
+def test_kills_change_nothing(tmp_path):
+    assert resume.compare(tmp_path, n_kills=4, n_epochs=60, max_delay=0.5) > 0
+
+
+def test_a_run_resumes_to_more_epochs_with_its_own_seed():
+    seed = train(n_epochs=2).seed
+    assert without_timings(train(n_epochs=5, resume=True)) == without_timings(
+        train("whole", 5, seed=seed)
+    )
+
+
+def test_a_run_killed_before_its_first_checkpoint_starts_again():
+    expected = without_timings(train())
+    shutil.rmtree("run/checkpoints")
+    with Path("run/metrics.jsonl").open("a") as file:
+        file.write('{"epoch": 3, "env_st')
+    assert without_timings(train(resume=True)) == expected
+
+
+def test_resuming_with_a_changed_config_names_the_differences():
+    before = train(seed=1).config
+    with pytest.raises(PonderError) as caught:
+        train("run", 2, "Runner.n_envs = 5", "mlp.activation = 'elu'", seed=2, resume=True)
+    for difference in (
+        *("Runner.n_envs: was 4, now 5", "mlp.activation: was unset, now 'elu'"),
+        *("seed: was 1, now 2", "Runner.n_epochs: was 3, now 2"),
+    ):
+        assert difference in str(caught.value)
+    assert ponder.load_run("run").config == before
+
+
+@pytest.mark.parametrize("name", ["state.json", "arrays.npz", "network.npz", "checksums.json"])
+@pytest.mark.parametrize("damage", [Path.unlink, lambda f: f.write_bytes(f.read_bytes()[:-9])])
+def test_a_damaged_checkpoint_falls_back(name, damage):
+    train("run", 3, EVERY_EPOCH, seed=0)
+    damage(Path("run/checkpoints/epoch-00000003", name))
+    with pytest.warns(PonderWarning, match=f"{name}.*Falling back to epoch-00000002"):
+        run = train("run", 4, EVERY_EPOCH, resume=True)
+    assert without_timings(run) == without_timings(train("whole", 4, seed=0))
+    for checkpoint in Path("run/checkpoints").glob("epoch-*"):
+        damage(checkpoint / name)
+    with pytest.raises(PonderError, match="No whole one is left"):
+        train("run", 5, resume=True)
+    assert len(run.metrics) == 4
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(monkeypatch):
+    def fill_up(path, arrays):
+        path.write_bytes(b"PK")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    train(seed=0)
+    with monkeypatch.context() as patch, pytest.raises(PonderError, match="No space left"):
+        patch.setattr(checkpoints, "save_arrays", fill_up)
+        train("run", 5, resume=True)
+    assert [path.name for path in Path("run/checkpoints").iterdir()] == ["epoch-00000003"]
+    assert without_timings(train("run", 5, resume=True)) == without_timings(train("b", 5, seed=0))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_cleanly_and_a_second_writer_is_refused(number):
+    command = [sys.executable, "-m", "ponder", "train", "cartpole_dummy", "--output-dir=my run"]
+    with subprocess.Popen(
+        [*command, "-pRunner.n_epochs=None"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        try:
+            process.stdout.readline(), process.stdout.readline()
+            with pytest.raises(PonderError, match="Another process is writing"):
+                train("my run", None, resume=True)
+        finally:
+            process.send_signal(number)
+        _, said = process.communicate(timeout=60)
+    done = len(ponder.load_run("my run").metrics)
+    assert process.returncode == 128 + number
+    assert said == f"Stopped after {done} epochs. Resume with: ponder train 'my run' --resume\n"
+    assert Path(f"my run/checkpoints/epoch-{done:08d}").is_dir()
+    assert main(["train", "my run", "--resume", f"-pRunner.n_epochs={done + 2}"]) == 0
+    assert [row["epoch"] for row in ponder.load_run("my run").metrics] == list(range(done + 2))
+
+
+def test_a_newer_format_is_refused_by_version():
+    path = train().path / "run.json"
+    path.write_text(json.dumps({"format": 2}))
+    for use in (lambda: ponder.load_run("run"), lambda: train(resume=True)):
+        with pytest.raises(PonderError, match="format version 2"):
+            use()
+
+
+def test_loading_unpickles_nothing():
+    checkpoint = checkpoints.Checkpoints(train().path).latest()
+    np.savez(checkpoint / "arrays.npz", np.array([{}], object))
+    with pytest.raises(ValueError, match="allow_pickle=False"):
+        checkpoints.read_state(checkpoint)
+
+
+@pytest.mark.parametrize("stored", sorted(STORED.glob("format_*")), ids=lambda path: path.name)
+def test_a_stored_run_opens_whole_and_resumes(stored):
+    expected = json.loads((STORED / "expected.json").read_text())[stored.name]
+    run = ponder.load_run(shutil.copytree(stored, "run"))
+    assert [row["env_steps"] for row in run.metrics] == expected["env_steps"]
+    network = run.network()
+    value, logits = network.predict(np.full((1, 4), 0.1, np.float32))
+    assert [*value[0], *logits[0]] == pytest.approx(expected["prediction"], rel=1e-4)
+    assert int(network.model.optimizer.iterations) == expected["iterations"]
+    env = run.env()
+    assert testing.run_with_network(run.agent().solve(env), network).return_ >= 5
+    assert isinstance(run.agent(search=False), agents.PolicyAgent)
+    resumed = ponder.train(run, bindings="Runner.n_epochs = 3", resume=True, quiet=True)
+    assert resumed.metrics[2]["loss"] == pytest.approx(expected["next_loss"], rel=1e-3)
+
+
+CALLS = []
+
+
+@gin.configurable
+class ListLogger(Logger):
+    def begin(self, output_dir, n_epochs, history):
+        CALLS.append((output_dir.name, n_epochs, len(history)))
+
+    def log(self, metrics):
+        CALLS.append(metrics["epoch"])
+
+    def close(self):
+        CALLS.append("closed")
+
+
+def test_loggers_follow_a_run_through_a_resume():
+    loggers = "Runner.logger_classes = [@ListLogger, @TensorBoardLogger]"
+    train("run", 2, loggers)
+    run = train("run", 3, loggers, resume=True)
+    assert CALLS == [("run", 2, 0), 0, 1, "closed", ("run", 3, 2), 2, "closed"]
+    events = EventAccumulator("run/tensorboard", {"tensors": 0}).Reload().Tensors("return_mean")
+    assert [(event.step, event.tensor_proto.float_val[0]) for event in events] == [
+        (row["epoch"], row["return_mean"]) for row in run.metrics
+    ]
