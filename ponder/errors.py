@@ -4,12 +4,12 @@ import difflib
 import importlib
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import psutil
 
-__all__ = ["CloneError", "EpisodeError", "PonderError", "PonderWarning"]
+__all__ = ["CloneError", "EpisodeError", "PonderError", "PonderWarning", "WorkerError"]
 
 
 class PonderError(ValueError):
@@ -21,11 +21,15 @@ class CloneError(PonderError):
 
 
 class EpisodeError(RuntimeError):
-    """An agent or env raised inside a batch stepper. `__cause__` is what it raised."""
+    """An agent or env raised in a stepper or parallel wrapper. `__cause__` is what it raised."""
 
     def __init__(self, message: str, env_index: int | None = None) -> None:
         super().__init__(message)
         self.env_index = env_index
+
+
+class WorkerError(RuntimeError):
+    """A worker process or Ray actor kept dying or hanging."""
 
 
 class PonderWarning(UserWarning):
@@ -98,6 +102,13 @@ def require_memory(what: str, n_bytes: int, remedy: str) -> None:
             f"{what} would need {n_bytes / 1e9:,.1f} GB of memory, and this machine "
             f"has {total / 1e9:,.1f} GB. {remedy}"
         )
+
+
+def episode_error(error: Exception, env_indices: Sequence[int]) -> EpisodeError:
+    """Wrap an error in one that says in which env, or among which, it arose."""
+    only = env_indices[0] if len(env_indices) == 1 else None
+    place = f"envs {list(env_indices)}" if only is None else f"env {only}"
+    return EpisodeError(f"In {place}: {type(error).__name__}: {error}", only)
 
 
 def blame(error: BaseException, seat: int) -> BaseException:

@@ -2,5 +2,12 @@
 
 from ponder.batch_steppers.base import BatchStats, BatchStepper
 from ponder.batch_steppers.local import LocalBatchStepper
+from ponder.batch_steppers.remote import ProcessBatchStepper, RayBatchStepper
 
-__all__ = ["BatchStats", "BatchStepper", "LocalBatchStepper"]
+__all__ = [
+    "BatchStats",
+    "BatchStepper",
+    "LocalBatchStepper",
+    "ProcessBatchStepper",
+    "RayBatchStepper",
+]

@@ -11,9 +11,9 @@ import gin
 from ponder.agents.base import OnlineAgent, reset_env
 from ponder.agents.planning import PlanningAgent, PlanningGroup
 from ponder.batch_steppers.base import BatchStats, BatchStepper, Factory
-from ponder.batch_steppers.scheduler import Scheduler, episode_error
+from ponder.batch_steppers.scheduler import Scheduler
 from ponder.batch_steppers.server import RequestServer
-from ponder.errors import PonderError, blamed_seat
+from ponder.errors import PonderError, blamed_seat, episode_error
 from ponder.streams import derive_seeds
 
 

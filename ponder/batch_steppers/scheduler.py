@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 from ponder.agents.planning import MoveRequest, PlanningGroup
@@ -10,7 +9,7 @@ from ponder.batch_steppers.base import BatchStats
 from ponder.batch_steppers.server import RequestServer
 from ponder.data import RequestType
 from ponder.data.requests import Coroutine, as_request
-from ponder.errors import EpisodeError, blamed_seat
+from ponder.errors import blamed_seat, episode_error
 
 
 @dataclasses.dataclass(eq=False)
@@ -30,13 +29,6 @@ class _Plan:
 
 
 _Task = _Episode | _Plan
-
-
-def episode_error(error: Exception, env_indices: Sequence[int]) -> EpisodeError:
-    """Wrap an error in one that says in which env, or among which, it arose."""
-    only = env_indices[0] if len(env_indices) == 1 else None
-    place = f"envs {list(env_indices)}" if only is None else f"env {only}"
-    return EpisodeError(f"In {place}: {type(error).__name__}: {error}", only)
 
 
 class Scheduler:

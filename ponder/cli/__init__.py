@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ponder.cli.arguments import build_parser
-from ponder.errors import EpisodeError, PonderError, PonderWarning
+from ponder.errors import EpisodeError, PonderError, PonderWarning, WorkerError
 
 __all__ = ["main"]
 
@@ -26,6 +26,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as stop:
         print(*getattr(stop, "__notes__", ["Stopped."]), file=sys.stderr)
         return 128 + getattr(stop, "signal_number", 2)
+    except WorkerError as error:
+        print(f"ponder: error: {error}", *getattr(error, "__notes__", []), file=sys.stderr)
+        return 1
     except (PonderError, EpisodeError, OSError, TypeError) as error:
         if isinstance(error, TypeError) and "No values supplied by Gin" not in str(error):
             raise

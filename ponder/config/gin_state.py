@@ -1,4 +1,4 @@
-"""Gin's global state. All use of its internals is here."""
+"""Gin's global state. Its internals are used only here and in `_workers/pickling.py`."""
 
 import contextlib
 import inspect

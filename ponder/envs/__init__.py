@@ -6,6 +6,7 @@ from ponder.envs.compiled import CompiledEnv
 from ponder.envs.gym_adapter import GymAdapter
 from ponder.envs.making import make
 from ponder.envs.model_env import ModelEnv
+from ponder.envs.parallel import ParallelWrapperDummy, ParallelWrapperSubProc
 from ponder.envs.snapshots import Snapshot, register_snapshot
 
 __all__ = [
@@ -13,6 +14,8 @@ __all__ = [
     "CompiledEnv",
     "GymAdapter",
     "ModelEnv",
+    "ParallelWrapperDummy",
+    "ParallelWrapperSubProc",
     "Snapshot",
     "cloneable",
     "make",

@@ -42,7 +42,8 @@ def trace(
 
     Args:
         max_nodes: How many of each tree's nodes to keep, the most visited first.
-        max_pictures: How many of those to draw. The others show their state as text.
+        max_pictures: How many of those to draw, the principal line first. The others
+            show their state as text.
     """
     require_count("max_nodes", max_nodes)
     require_count("max_pictures", max_pictures, minimum=0)
@@ -131,7 +132,9 @@ class _Recorder(AgentCallback):
         """Compress a tree by itself, so that the page can unpack one move at a time."""
         kept = _most_visited(tree, self._max_nodes)
         numbers = {node.index: number for number, (node, _) in enumerate(kept)}
-        pictures = self._draw(tree, [node for node, _ in kept[1:]], observation)
+        principal = {edge.outcomes[0].child.index for edge in tree.principal_line()}
+        by_interest = sorted((n for n, _ in kept[1:]), key=lambda n: n.index not in principal)
+        pictures = self._draw(tree, by_interest, observation)
         nodes = [
             [
                 _short(node.value),

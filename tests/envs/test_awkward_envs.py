@@ -66,6 +66,9 @@ class Delegating:
     def restore_state(self, state):
         return self.inner.restore_state(state)
 
+    def close(self):
+        self.inner.close()
+
 
 @pytest.mark.parametrize(
     "make",

@@ -107,7 +107,7 @@ def test_seeds_fix_the_weights_and_leave_the_global_generator_alone():
 
 
 def test_params_are_copied_and_carry_a_dense_model():
-    source, target = KerasNetwork(SIGNATURE, seed=0), KerasNetwork(SIGNATURE, None)
+    source, target = KerasNetwork(SIGNATURE, seed=0), KerasNetwork(SIGNATURE, lambda _: 1 / 0)
     target.params = params = source.params
     params[0] *= 0
     np.testing.assert_equal(target.predict(ROWS), source.predict(ROWS))

@@ -22,7 +22,7 @@ MARKUP = "</script><img src=x onerror=\"document.title='owned'\"><!-- {{js}} \\1
 @gin.configurable
 class Marked(TabularEnv):
     def __init__(self):
-        transitions = {"start": {0: (MARKUP, 0, False), 1: ("end", 0.25, True)}}
+        transitions = {"start": {0: (MARKUP, 0, False), 1: ("end", -0.25, True)}}
         super().__init__("start", 2, transitions | {MARKUP: {0: ("end", 1, True)}})
 
     def get_action_meanings(self):
@@ -60,11 +60,13 @@ def table(page):
 
 def test_a_known_tree_is_shown_and_users_text_stays_text(show):
     page, _ = show("cartpole_dummy", "Runner.env_class = @Marked")
+    # The network says 0. The middle state is worth 6 / 7, its action 0.99 times that,
+    # and the root (7 × 0.8486 - 0.25) / 9.
     assert table(page) == [
-        ["root", "8", "–", "–", "–", "0.6884"],
-        [f"action {MARKUP}", "7", "0.8401", "0.5", "0", "0.8571"],
+        ["root", "8", "–", "–", "–", "0.6322"],
+        [f"action {MARKUP}", "7", "0.8486", "0.5", "0", "0.8571"],
         [f"action {MARKUP}terminated", "6", "1", "1", "1", "0"],
-        ["action quitterminated", "1", "0.25", "0.5", "0.25", "0"],
+        ["action quitterminated", "1", "-0.25", "0.5", "-0.25", "0"],
     ]
     page.keyboard.press("ArrowDown")
     expect(page.locator("#picture")).to_have_text(f"at {MARKUP}")
@@ -103,4 +105,4 @@ def test_chance_outcomes_unfold_and_loops_end(show):
 
 def test_shooting_shows_returns_by_first_action(show):
     page, _ = show("cartpole_shooting", "Runner.env_class = @Marked")
-    assert table(page) == [[f"action {MARKUP}played", "0.5", "1"], ["action quit", "0.5", "0.25"]]
+    assert table(page) == [[f"action {MARKUP}played", "0.5", "1"], ["action quit", "0.5", "-0.25"]]

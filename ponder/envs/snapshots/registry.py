@@ -53,7 +53,7 @@ _FAMILIES: dict[str, Factory] = {
     "ale_py.": simulators.Atari,
     "ponder.envs.gym_adapter": lambda adapter: Fields(adapter, "gym adapter"),
 }
-_REGISTERED: dict[type, Factory] = {}
+REGISTERED: dict[type, Factory] = {}
 
 
 def register_snapshot(env_class: type, snapshot_class: Factory) -> None:
@@ -64,7 +64,7 @@ def register_snapshot(env_class: type, snapshot_class: Factory) -> None:
     """
     if not isinstance(env_class, type):
         raise PonderError(f"register_snapshot needs a class, not {env_class!r}.")
-    _REGISTERED[env_class] = snapshot_class
+    REGISTERED[env_class] = snapshot_class
 
 
 def has_own_methods(layer: Any) -> bool:
@@ -82,9 +82,9 @@ def snapshot_for(layer: Any, layers: Sequence[Any], constants: Sequence[str]) ->
     snapshot = factory(layer)
     if known_class is type(layer) or factory is OwnMethods:
         return snapshot
-    if snapshot.bypassed and (known_class in _REGISTERED or type(layer).step is known_class.step):
+    if snapshot.bypassed and (known_class in REGISTERED or type(layer).step is known_class.step):
         return snapshot
-    if known_class in _REGISTERED or factory is Replay:
+    if known_class in REGISTERED or factory is Replay:
         snapshot.needs_proof = True
         return snapshot
     return Extended(snapshot, Attributes(layer, layers, (*snapshot.native, *constants)))
@@ -94,8 +94,8 @@ def _lookup(layer: Any) -> tuple[Any, Factory | None]:
     """Find the nearest base class that there is a snapshot for."""
     for cls in type(layer).__mro__:
         module = _as_gymnasium(cls.__module__)
-        if cls in _REGISTERED:
-            return cls, _REGISTERED[cls]
+        if cls in REGISTERED:
+            return cls, REGISTERED[cls]
         if module.startswith("gymnasium.wrappers.") and cls.__name__ in _WRAPPERS:
             return cls, _WRAPPERS[cls.__name__]
         for prefix, factory in _FAMILIES.items():

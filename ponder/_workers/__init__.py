@@ -1,0 +1,1 @@
+"""Starting, calling and restarting worker processes and Ray actors."""

@@ -1,0 +1,174 @@
+"""A set of workers that are called together, and replaced when they die."""
+
+import contextlib
+import math
+import time
+import warnings
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ponder._workers.backend import Backend, Worker, WorkerDied
+from ponder._workers.host import call_message, read_reply
+from ponder.errors import PonderWarning, WorkerError
+
+# Starting takes imports, which a short timeout for the work itself should not cut off.
+START_SECONDS = 300.0
+CLOSE_SECONDS = 5.0
+
+
+class Pool:
+    """Keeps one worker for each start message. Their objects must have a `close` method.
+
+    Args:
+        timeout: How many seconds a call may take before its worker counts as dead.
+        max_restarts: How often one call may replace a worker and ask again.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        start_messages: Sequence[bytes],
+        timeout: float | None = None,
+        max_restarts: int = 0,
+    ) -> None:
+        self._backend, self._start_messages = backend, start_messages
+        self._timeout, self._max_restarts = timeout or math.inf, max_restarts
+        self.workers: dict[int, Worker] = {}
+        # The attachments that each worker has not yet been given, by name.
+        self._owed: dict[int, set[str]] = {}
+        self._attachments: dict[str, tuple[bytes, Any]] = {}
+        self._finalizer = weakref.finalize(self, _end, self.workers, backend)
+        try:
+            self._run(dict.fromkeys(range(len(start_messages))))
+        except BaseException:
+            self._finalizer()
+            raise
+
+    def broadcast(self, name: str, pickled: bytes) -> None:
+        """Have each worker get a value with its next call, unless it has that very one.
+
+        The values that a worker is owed are unpickled, and follow the call's arguments.
+        """
+        if name not in self._attachments or self._attachments[name][0] != pickled:
+            self._attachments[name] = pickled, self._backend.share(pickled)
+            for owed in self._owed.values():
+                owed.add(name)
+
+    def call(
+        self, method: str, arguments: Mapping[int, Sequence[Any]], patient: bool = False
+    ) -> dict[int, Any]:
+        """Call some workers at once, by index, and return their results.
+
+        At the first error, the workers still busy are killed, to be restarted on demand.
+        Workers with state to lose should be called `patient`ly: each is then waited
+        for, in order and with no timeout, before any error is raised.
+        """
+        messages = {index: call_message(method, *args) for index, args in arguments.items()}
+        if not patient:
+            return self._run(messages)
+        if missing := messages.keys() - self.workers.keys():
+            self._run(dict.fromkeys(missing))
+        replies: dict[int, bytes] = {}
+        deaths: dict[int, WorkerDied] = {}
+        try:
+            for index, message in messages.items():
+                self.workers[index].send(message)
+            for index in messages:
+                try:
+                    replies[index] = self.workers[index].receive()
+                except WorkerDied as death:
+                    deaths[index] = death
+        finally:
+            self._discard(messages.keys() - replies.keys())
+        for index, fate in deaths.items():
+            raise WorkerError(f"Worker {index} failed: {fate}.")
+        return {index: read_reply(reply, f"worker {index}") for index, reply in replies.items()}
+
+    def close(self) -> None:
+        """Let the workers close their objects, and end them. Safe to repeat."""
+        self._timeout, self._max_restarts = CLOSE_SECONDS, 0
+        try:
+            with contextlib.suppress(Exception):
+                self.call("close", dict.fromkeys(self.workers, ()))
+        finally:
+            self._finalizer()
+
+    def _run(self, messages: Mapping[int, bytes | None]) -> dict[int, Any]:
+        """See each message answered. None asks only that the worker be started."""
+        results: dict[int, Any] = {}
+        deadlines: dict[int, float] = {}
+        starting: set[int] = set()
+        n_deaths = dict.fromkeys(messages, 0)
+
+        def post(index: int) -> None:
+            if index not in self.workers:
+                self.workers[index] = self._backend.spawn()
+                self._owed[index] = set(self._attachments)
+                starting.add(index)
+                deadlines[index] = time.monotonic() + START_SECONDS
+                self.workers[index].send(self._start_messages[index])
+            elif (message := messages[index]) is not None:
+                owed, self._owed[index] = self._owed[index], set()
+                deadlines[index] = time.monotonic() + self._timeout
+                self.workers[index].send(message, [self._attachments[name][1] for name in owed])
+
+        try:
+            for index in messages:
+                post(index)
+            while deadlines:
+                for index, replied in self._next_due(deadlines):
+                    try:
+                        reply = self._receive(index, replied, index in starting)
+                    except WorkerDied as death:
+                        self._discard([index])
+                        n_deaths[index] += 1
+                        self._mourn(index, death, n_deaths[index])
+                        post(index)
+                        continue
+                    del deadlines[index]
+                    results[index] = read_reply(reply, f"worker {index}")
+                    if index in starting:
+                        starting.remove(index)
+                        post(index)
+        except BaseException:
+            # Whatever they would still send must not be taken for the next call's answer.
+            self._discard({*deadlines, *starting})
+            raise
+        return results
+
+    def _next_due(self, deadlines: dict[int, float]) -> list[tuple[int, bool]]:
+        """Wait, and list the workers that have answered (True) or run out of time."""
+        left = max(0.0, min(deadlines.values()) - time.monotonic())
+        busy = [self.workers[index] for index in deadlines]
+        ready = self._backend.wait(busy, None if left == math.inf else left)
+        if ready:
+            return [(index, True) for index in deadlines if self.workers[index] in ready]
+        return [(i, False) for i, deadline in deadlines.items() if deadline <= time.monotonic()]
+
+    def _receive(self, index: int, replied: bool, is_starting: bool) -> bytes:
+        if replied:
+            return self.workers[index].receive()
+        if is_starting:
+            raise WorkerError(
+                f"Worker {index} did not start within {START_SECONDS:g} s. On Ray, other "
+                "work may be holding the resources that it needs."
+            )
+        raise WorkerDied(f"it did not answer within the timeout of {self._timeout:g} s")
+
+    def _mourn(self, index: int, death: WorkerDied, n_deaths: int) -> None:
+        if n_deaths > self._max_restarts:
+            tries = f" It was tried {n_deaths} times." if n_deaths > 1 else ""
+            raise WorkerError(f"Worker {index} failed: {death}.{tries}") from None
+        warnings.warn(f"Replacing worker {index}: {death}.", PonderWarning, stacklevel=1)
+
+    def _discard(self, indices: Iterable[int]) -> None:
+        for index in indices:
+            if index in self.workers:
+                self.workers.pop(index).kill()
+
+
+def _end(workers: dict[int, Worker], backend: Backend) -> None:
+    while workers:
+        workers.popitem()[1].kill()
+    backend.close()

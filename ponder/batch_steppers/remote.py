@@ -1,0 +1,163 @@
+"""Sharing a batch of episodes among worker processes or Ray actors."""
+
+import functools
+import itertools
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gin
+
+from ponder._workers.backend import Backend, n_cores
+from ponder._workers.host import start_message
+from ponder._workers.pickling import dumps
+from ponder._workers.pool import Pool
+from ponder._workers.processes import ProcessBackend
+from ponder._workers.ray_actors import RayBackend
+from ponder.batch_steppers.base import BatchStats, BatchStepper, Factory
+from ponder.batch_steppers.local import LocalBatchStepper
+from ponder.envs.registrations import WithRegistrations
+from ponder.errors import require_count, require_range
+
+_Factories = tuple[Factory, Factory, Factory | None]
+
+
+class _Share(LocalBatchStepper):
+    """One worker's envs. Their episodes depend only on the seed, batch and env index."""
+
+    def __init__(self, indices: range, factories: _Factories, **settings: Any) -> None:
+        super().__init__(*factories, len(indices), **settings)
+        self._first_index = indices.start
+
+    def play(
+        self, batch_number: int, solve_kwargs: dict[str, Any], *new_params: tuple[str, Any]
+    ) -> tuple[list[Any], BatchStats]:
+        """Play one batch, given the params that have changed since the last."""
+        self.batch_number, params = batch_number, dict(new_params)
+        results = self._run(params.get("agent"), params.get("model"), solve_kwargs)
+        return results, self.stats
+
+
+class _RemoteBatchStepper(BatchStepper):
+    def __init__(
+        self,
+        make_backend: Callable[[int], Backend],
+        factories: _Factories,
+        n_envs: int,
+        n_workers: int,
+        timeout: float | None,
+        max_restarts: int,
+        seed: int | None,
+        **settings: Any,
+    ) -> None:
+        super().__init__(n_envs, seed)
+        require_count("n_workers", n_workers)
+        require_count("max_restarts", max_restarts, minimum=0)
+        if timeout is not None:
+            require_range("timeout", timeout, 1e-3)
+        self.n_workers = n_workers = min(n_workers, n_envs)
+        cuts = [n_envs * worker // n_workers for worker in range(n_workers + 1)]
+        shares = [
+            functools.partial(_Share, range(*cut), factories, seed=self.seed, **settings)
+            for cut in itertools.pairwise(cuts)
+        ]
+        what = "The env, agent or network factory"
+        messages = [start_message(WithRegistrations(share), what) for share in shares]
+        self._pool = Pool(make_backend(n_workers), messages, timeout, max_restarts)
+
+    def _run(self, agent_params: Any, model_params: Any, solve_kwargs: dict[str, Any]) -> list[Any]:
+        for name, params in (("agent", agent_params), ("model", model_params)):
+            if params is not None:
+                self._pool.broadcast(name, dumps((name, params), f"The {name} params"))
+        arguments = dict.fromkeys(range(self.n_workers), (self.batch_number, solve_kwargs))
+        replies = self._pool.call("play", arguments)
+        shares, stats = zip(*(replies[worker] for worker in arguments), strict=True)
+        self.stats = sum(stats, BatchStats())
+        return [result for share in shares for result in share]
+
+    def _release(self) -> None:
+        self._pool.close()
+
+
+@gin.configurable
+class ProcessBatchStepper(_RemoteBatchStepper):
+    """Plays the episodes of `LocalBatchStepper`, shared among processes on this machine.
+
+    Args:
+        n_workers: By default, one for each core. There are never more than envs.
+        timeout: The seconds that a batch may take before its worker counts as hung.
+        max_restarts: How often a batch may replace a dead or hung worker and replay
+            its episodes.
+    """
+
+    def __init__(
+        self,
+        env_class: Factory,
+        agent_class: Factory,
+        network_fn: Factory | None,
+        n_envs: int,
+        output_dir: str | os.PathLike[str] | None = None,
+        model_network_fn: Factory | None = None,
+        seed: int | None = None,
+        n_workers: int | None = None,
+        *,
+        timeout: float | None = 3600.0,
+        max_restarts: int = 3,
+    ) -> None:
+        super().__init__(
+            ProcessBackend,
+            (env_class, agent_class, network_fn),
+            n_envs,
+            n_cores() if n_workers is None else n_workers,
+            timeout,
+            max_restarts,
+            seed,
+            output_dir=output_dir,
+            model_network_fn=model_network_fn,
+        )
+
+
+@gin.configurable
+class RayBatchStepper(_RemoteBatchStepper):
+    """As `ProcessBatchStepper`, on Ray.
+
+    It joins the Ray that this process is connected to, or the one at `address` or in
+    `RAY_ADDRESS`. Otherwise it starts a private one, which `close` stops.
+
+    Args:
+        n_workers: By default, one for each core of this machine.
+        num_cpus: What each worker reserves, as are `num_gpus` and custom `resources`.
+    """
+
+    def __init__(
+        self,
+        env_class: Factory,
+        agent_class: Factory,
+        network_fn: Factory | None,
+        n_envs: int,
+        output_dir: str | os.PathLike[str] | None = None,
+        model_network_fn: Factory | None = None,
+        seed: int | None = None,
+        n_workers: int | None = None,
+        *,
+        timeout: float | None = 3600.0,
+        max_restarts: int = 3,
+        address: str | None = None,
+        num_cpus: float = 1,
+        num_gpus: float = 0,
+        resources: Mapping[str, float] | None = None,
+    ) -> None:
+        requests = {"CPU": num_cpus, "GPU": num_gpus, **(resources or {})}
+        for name, amount in requests.items():
+            require_range(f"The request for {name}", amount, 0)
+        super().__init__(
+            functools.partial(RayBackend, address=address, requests=requests),
+            (env_class, agent_class, network_fn),
+            n_envs,
+            n_cores() if n_workers is None else n_workers,
+            timeout,
+            max_restarts,
+            seed,
+            output_dir=output_dir,
+            model_network_fn=model_network_fn,
+        )

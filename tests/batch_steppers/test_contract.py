@@ -1,0 +1,238 @@
+"""What every batch stepper promises, and what those with workers add."""
+
+import os
+import threading
+import warnings
+from functools import partial
+from pathlib import Path
+
+import gin
+import gymnasium
+import numpy as np
+import psutil
+import pytest
+import ray
+
+import ponder
+from ponder import envs
+from ponder._workers.ray_actors import loopback_only
+from ponder.batch_steppers import LocalBatchStepper, ProcessBatchStepper, RayBatchStepper
+from ponder.data import NetworkRequest, Request, RequestType
+from ponder.envs import CartPole
+from ponder.errors import EpisodeError, PonderError, PonderWarning, WorkerError
+from ponder.networks import DummyNetwork, KerasNetwork
+from tests import remote_helpers as remote
+from tests.helpers import PLANNERS, signature_of
+from tests.remote_helpers import Errand, Saboteur, Script
+
+AGENT = partial(PLANNERS["policy_value"], 6, temperature=1.0, root_noise_weight=0.25)
+SIGNATURE = signature_of(AGENT(), CartPole())
+DUMMY = partial(DummyNetwork, SIGNATURE)
+
+
+@pytest.fixture(scope="module")
+def running_ray():
+    with loopback_only():
+        ray.init("local", num_cpus=4, include_dashboard=False, object_store_memory=100 << 20)
+        yield
+        assert ray.is_initialized(), "a stepper stopped a Ray that it had only joined"
+        ray.shutdown()
+
+
+@pytest.fixture(params=[ProcessBatchStepper, RayBatchStepper], ids=["process", "ray"])
+def remote_class(request):
+    if request.param is RayBatchStepper:
+        request.getfixturevalue("running_ray")
+    return request.param
+
+
+@pytest.fixture(params=["local", "process", "ray"])
+def stepper_class(request):
+    if request.param == "local":
+        return LocalBatchStepper
+    if request.param == "ray":
+        request.getfixturevalue("running_ray")
+    return partial(RayBatchStepper if request.param == "ray" else ProcessBatchStepper, n_workers=2)
+
+
+def test_requests_params_and_closing(stepper_class):
+    class Adder(DummyNetwork):
+        def predict(self, inputs):
+            return inputs + self.params
+
+    one = np.ones(1)
+    requests = [one, Request(RequestType.MODEL_PREDICTION, one), NetworkRequest()]
+    with stepper_class(CartPole, Script, Adder, 3, model_network_fn=Adder) as stepper:
+        for given, agent, model in [((10, 20), 10, 20), ((None, None), 10, 20), ((5, None), 5, 20)]:
+            results = stepper.run_episode_batch(*given, requests=requests)
+            assert results == [[1 + agent, 1 + model, (Adder, agent)]] * 3
+            assert stepper.stats.network_rows == 6
+    stepper.close()
+    with pytest.raises(PonderError, match="is closed"):
+        stepper.run_episode_batch(None, requests=[])
+
+
+def test_an_error_names_its_env_and_leaves_the_stepper_usable(stepper_class):
+    def start(env):
+        return env.state[0]
+
+    def divide(env):
+        return 1 / int(start(env) != starts[3])
+
+    with stepper_class(CartPole, Errand, None, 4, seed=0) as stepper:
+        starts = stepper.run_episode_batch(None, task=start)
+        assert len(set(starts)) == 4
+        stepper.batch_number = 0
+        with pytest.raises(EpisodeError, match="env 3: ZeroDivisionError") as caught:
+            stepper.run_episode_batch(None, task=divide)
+        assert caught.value.env_index == 3
+        assert isinstance(caught.value.__cause__, ZeroDivisionError)
+        if stepper_class is not LocalBatchStepper:
+            assert "in divide" in caught.value.__notes__[0]
+        assert stepper.run_episode_batch(None, task=start) == starts
+
+
+def test_a_factory_that_raises_leaves_no_process(stepper_class):
+    before = set(psutil.Process().children())
+    with pytest.raises(KeyError, match="level"):
+        stepper_class(lambda: {}["level"], Errand, None, 2)
+    assert set(psutil.Process().children()) <= before
+
+
+@pytest.mark.parametrize("n_workers", [1, 2, 3])
+@pytest.mark.parametrize("kind", ["dummy", "dense"])
+def test_workers_play_the_episodes_of_one_process(remote_class, kind, n_workers):
+    network_fn = DUMMY if kind == "dummy" else partial(KerasNetwork, SIGNATURE)
+    all_params = [KerasNetwork(SIGNATURE, seed=seed).params for seed in (0, 1)]
+
+    def play(stepper_class, **kwargs):
+        with stepper_class(CartPole, AGENT, network_fn, 5, seed=7, **kwargs) as stepper:
+            batches = [stepper.run_episode_batch(p, time_limit=20) for p in [*all_params, None]]
+            return batches, stepper.stats.n_passes
+
+    np.testing.assert_equal(play(remote_class, n_workers=n_workers), play(LocalBatchStepper))
+
+
+def test_a_run_resumes_under_another_stepper(running_ray):
+    def train(folder, n_epochs, stepper):
+        bindings = [f"Runner.n_epochs = {n_epochs}", f"Runner.batch_stepper_class = @{stepper}"]
+        bindings += ["Runner.n_envs = 4", "SupervisedTrainer.n_steps_per_epoch = 5"]
+        run = ponder.train("cartpole_mcts", folder, seed=0, bindings=bindings, resume=True)
+        return [(row["return_mean"], row["loss"]) for row in run.metrics], run.network().params
+
+    train("moved", 1, "ProcessBatchStepper")
+    train("moved", 2, "RayBatchStepper")
+    np.testing.assert_equal(
+        train("moved", 3, "LocalBatchStepper"), train("stayed", 3, "LocalBatchStepper")
+    )
+
+
+def test_a_death_mid_batch_changes_nothing_ten_times_of_ten(remote_class, tmp_path):
+    order, params = tmp_path / "order", KerasNetwork(SIGNATURE, seed=0).params
+    arguments = partial(Saboteur, order), AGENT, partial(KerasNetwork, SIGNATURE), 4
+    local = LocalBatchStepper(*arguments, seed=0)
+    with remote_class(*arguments, seed=0, n_workers=2) as stepper:
+        for batch in range(10):
+            given = None if batch else params  # A new worker must get the old ones.
+            expected = local.run_episode_batch(given)
+            order.write_text("die")
+            with pytest.warns(PonderWarning, match="Replacing worker"):
+                np.testing.assert_equal(stepper.run_episode_batch(given), expected)
+    assert len(list(tmp_path.glob("order.*"))) == 10
+
+
+def test_a_hung_worker_is_replaced(remote_class, tmp_path):
+    order = tmp_path / "order"
+    arguments = partial(Saboteur, order), AGENT, DUMMY, 1
+    expected = LocalBatchStepper(*arguments, seed=0).run_episode_batch(None)
+    order.write_text("hang")
+    with (
+        remote_class(*arguments, seed=0, timeout=5) as stepper,
+        warnings.catch_warnings(record=True) as said,
+    ):
+        np.testing.assert_equal(stepper.run_episode_batch(None), expected)
+    assert "timeout of 5 s" in str(said[0].message)
+    (claimed,) = tmp_path.glob("order.*")
+    hung = [p for p in psutil.process_iter() if p.pid == int(claimed.suffix[1:])]
+    assert not remote.survivors(hung)
+
+
+def test_restarts_are_bounded(remote_class):
+    with remote_class(CartPole, Errand, None, 1, max_restarts=1) as stepper:
+        with pytest.warns(PonderWarning), pytest.raises(WorkerError, match="tried 2 times"):
+            stepper.run_episode_batch(None, task=remote.die)
+        assert stepper.batch_number == 0
+
+
+@pytest.mark.filterwarnings("ignore:Replacing worker")
+def test_gin_and_registrations_travel_and_outlast_a_restart(remote_class):
+    Path("my_tools.py").write_text("import gin\n@gin.configurable\ndef twice(x): return 2 * x\n")
+    script = [
+        *("import my_tools", "size = 21", "twice.x = %size", "setting.value = @twice()"),
+        *("inner/setting.value = @make", "make.id = 'MyPole-v0'"),
+    ]
+    gymnasium.register("MyPole-v0", "ponder.envs:CartPole", kwargs={"max_episode_steps": 7})
+
+    def read(env):
+        with gin.config_scope("inner"):
+            made = remote.setting()()
+        with gin.config_scope("object"):
+            return remote.setting(), made.spec.id, env.unwrapped.spec.id
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(Path.cwd())
+        gin.parse_config(script)
+        gin.bind_parameter("object/setting.value", np.float32(0.5))  # Gin's text would drop it.
+        with remote_class(envs.make, Errand, None, 1) as stepper:
+            for _ in range(2):
+                assert stepper.run_episode_batch(None, task=lambda _: remote.setting()) == [42]
+                assert stepper.run_episode_batch(None, task=read) == [(0.5, *["MyPole-v0"] * 2)]
+                psutil.Process(*stepper.run_episode_batch(None, task=remote.pid)).kill()
+    del gymnasium.registry["MyPole-v0"]
+
+
+def test_dense_workers_stay_light_and_get_weights_once(remote_class, tmp_path):
+    class Counted(int):
+        def __reduce__(self):
+            return note_arrival, (int(self),)
+
+    def note_arrival(value):
+        with (tmp_path / "arrivals").open("a") as file:
+            file.write(str(value))
+
+    class Predictor(Errand):
+        def solve(self, env, task):
+            yield np.zeros((1, 4), np.float32)
+            return task(env)
+
+    params, network_fn = KerasNetwork(SIGNATURE).params, partial(KerasNetwork, SIGNATURE)
+    with remote_class(CartPole, Predictor, network_fn, 2, n_workers=9) as stepper:
+        assert stepper.n_workers == 2
+        for value in (1, 1, 2, 2):
+            found = stepper.run_episode_batch(params, Counted(value), task=remote.loaded_frameworks)
+            assert found == [[], []]
+        threads = stepper.run_episode_batch(None, task=lambda _: os.environ["OMP_NUM_THREADS"])
+        assert sum(map(int, threads)) <= max(2, os.cpu_count())
+        workers = list(map(psutil.Process, stepper.run_episode_batch(None, task=remote.pid)))
+    assert (tmp_path / "arrivals").read_text() == "1122"
+    assert len(set(workers)) == 2 and not remote.survivors(workers)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"n_workers": 0}, "n_workers must be"),
+        ({"timeout": -1}, "timeout must be"),
+        ({"env_class": partial(CartPole, threading.Lock())}, "factory cannot be pickled.*lock"),
+    ],
+)
+def test_bad_settings_are_named(remote_class, changes, message):
+    arguments = {"env_class": CartPole, "agent_class": Errand, "network_fn": None, "n_envs": 2}
+    with pytest.raises(PonderError, match=message):
+        remote_class(**arguments | changes)
+
+
+@pytest.mark.parametrize("needs", [{"num_gpus": 99}, {"num_cpus": 3}, {"resources": {"tpu": 1}}])
+def test_resources_that_the_cluster_lacks_are_named(running_ray, needs):
+    with pytest.raises(PonderError, match=r"has room for [01] of 2 workers"):
+        RayBatchStepper(CartPole, Errand, None, 2, n_workers=2, **needs)
