@@ -21,7 +21,7 @@ from ponder.envs import CartPole, ParallelWrapperSubProc
 from ponder.networks import KerasNetwork
 from ponder.planners import PolicyValueNewLeafRater
 
-N_ENVS, N_TURNS = 64, 9
+N_ENVS = 64
 
 
 def job(n_passes: int) -> tuple[tuple[Any, ...], Any]:
@@ -74,7 +74,7 @@ def compare_steppers() -> None:
             stepper = exits.enter_context(stepper_class(*factories, N_ENVS, seed=0))
             timers[name] = functools.partial(batch_seconds, stepper, params)
         timers["two independent processes"] = functools.partial(independent_seconds, halves)
-        seconds = take_turns(timers)
+        seconds = take_turns(timers, 9)
     print_table(
         ["", "seconds a batch", "speed-up"],
         (
@@ -84,9 +84,9 @@ def compare_steppers() -> None:
     )
 
 
-def take_turns(timers: dict[str, Callable[[], float]]) -> dict[str, float]:
+def take_turns(timers: dict[str, Callable[[], float]], n_turns: int) -> dict[str, float]:
     """Return each timer's median, after one turn to warm up."""
-    turns = [{name: timer() for name, timer in timers.items()} for _ in range(N_TURNS + 1)]
+    turns = [{name: timer() for name, timer in timers.items()} for _ in range(n_turns + 1)]
     return {name: median(turn[name] for turn in turns[1:]) for name in timers}
 
 
@@ -109,9 +109,11 @@ def compare_wrappers(id: str, n_envs: int, n_steps: int) -> list[str]:
         return time.perf_counter() - start
 
     with ours, contextlib.closing(theirs):
-        seconds = take_turns(
-            {"ours": lambda: timer(ours, step_ours), "theirs": lambda: timer(theirs, theirs.step)}
-        )
+        timers = {
+            "ours": lambda: timer(ours, step_ours),
+            "theirs": lambda: timer(theirs, theirs.step),
+        }
+        seconds = take_turns(timers, 51)
     rates = [f"{n_steps * n_envs / own:,.0f}" for own in seconds.values()]
     return [
         f"{id.rpartition(':')[2]} × {n_envs}",
@@ -162,8 +164,8 @@ def transfer_costs() -> None:
 def main() -> None:
     """Print the tables."""
     compare_steppers()
-    cases = [("CartPole-v1", n, 2000) for n in (2, 8)] + [
-        ("ale_py:ALE/Pong-v5", n, 300) for n in (2, 8)
+    cases = [("CartPole-v1", n, 800 // n) for n in (2, 8)] + [
+        ("ale_py:ALE/Pong-v5", n, 160 // n) for n in (2, 8)
     ]
     print_table(
         ["envs", "`ParallelWrapperSubProc`, steps/s", "`AsyncVectorEnv`, steps/s", "ratio"],

@@ -6,10 +6,12 @@ multiprocessing's spawn would run the user's script again.
 
 import contextlib
 import os
+import select
 import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from multiprocessing import connection
 from pathlib import Path
@@ -24,6 +26,7 @@ _BOOT = (
     "import sys; sys.path.insert(0, sys.argv[1]); "
     "from ponder._workers.processes import serve; serve(*map(int, sys.argv[2:]))"
 )
+_POLL_SECONDS = 0.002
 
 
 class ProcessBackend(Backend):
@@ -52,8 +55,8 @@ class _Process(Worker):
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 env=environment,
-                # Its own session: Ctrl-C is for the parent, and its children end with it.
-                start_new_session=True,
+                # Its own group: Ctrl-C is for the parent, and its children end with it.
+                process_group=0,
             )
 
     def send(self, message: bytes, attachments: Sequence[Any] = ()) -> None:
@@ -64,7 +67,7 @@ class _Process(Worker):
 
     def receive(self) -> bytes:
         try:
-            return self.pipe.recv_bytes()
+            return _next_message(self.pipe)
         except (EOFError, OSError):
             self.kill()
             raise WorkerDied(f"its process ended with status {self.process.returncode}") from None
@@ -84,11 +87,20 @@ def serve(descriptor: int, parent: int) -> None:
     host, pipe = Host(), connection.Connection(descriptor)
     with contextlib.suppress(EOFError, OSError):
         while True:
-            message = pipe.recv_bytes()
+            message = _next_message(pipe)
             reply = host.handle(message[1:], *[pipe.recv_bytes() for _ in range(message[0])])
             sys.stdout.flush()  # It ends by a kill, which would lose what an env printed.
             pipe.send_bytes(reply)
     os.killpg(0, signal.SIGKILL)
+
+
+def _next_message(pipe: connection.Connection) -> bytes:
+    """Poll for a moment before sleeping: waking an idle core costs more than a cheap step."""
+    poller, deadline = select.poll(), time.perf_counter() + _POLL_SECONDS
+    poller.register(pipe, select.POLLIN)
+    while not poller.poll(0) and time.perf_counter() < deadline:
+        os.sched_yield()
+    return pipe.recv_bytes()
 
 
 def _die_with(parent: int) -> None:

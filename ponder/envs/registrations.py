@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -21,8 +22,9 @@ class WithRegistrations:
         self._snapshots = _picklable(registry.REGISTERED.items())
 
     def __call__(self) -> Any:
-        for spec in _loadable(self._specs):
-            gymnasium.registry.setdefault(spec.id, spec)
+        gymnasium.registry.update((spec.id, spec) for spec in _loadable(self._specs))
+        # A plugin that is imported later registers the same ids again.
+        warnings.filterwarnings("ignore", ".*Overriding environment")
         registry.REGISTERED.update(_loadable(self._snapshots))
         return self._factory()
 
