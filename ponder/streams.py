@@ -5,6 +5,7 @@ A stream is a uint64 array of shape [1] that holds a SplitMix64 state (Steele et
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,6 +81,21 @@ def legal_action(stream: Stream, mask: NDArray[np.bool_]) -> int:
         if remaining < 0:
             return action
     return -1
+
+
+@kernel
+def fill_point(stream: Stream, low: NDArray[Any], high: NDArray[Any], point: NDArray[Any]) -> None:
+    """Draw `point` uniformly from a box."""
+    for axis in range(len(point)):
+        point[axis] = low[axis] + (high[axis] - low[axis]) * uniform(stream)
+
+
+@kernel
+def fill_normals(streams: NDArray[np.uint64], rows: NDArray[np.float64]) -> None:
+    """Draw `rows[i]` from `streams[i]`."""
+    for row in range(len(rows)):
+        for column in range(rows.shape[1]):
+            rows[row, column] = normal(streams[row : row + 1])
 
 
 @kernel

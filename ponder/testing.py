@@ -54,9 +54,12 @@ def run_with_dummy_network_response(coroutine: Coroutine[T]) -> T:
     return _drive(coroutine, answers)
 
 
-def run_with_network(coroutine: Coroutine[T], network: Network) -> T:
-    """Answer each prediction with the network's."""
-    return _drive(coroutine, {RequestType.AGENT_PREDICTION: network.predict})
+def run_with_network(
+    coroutine: Coroutine[T], network: Network | None, model_network: Network | None = None
+) -> T:
+    """Answer each prediction with the network's, or with the model's network's."""
+    networks = {RequestType.AGENT_PREDICTION: network, RequestType.MODEL_PREDICTION: model_network}
+    return _drive(coroutine, {kind: one.predict for kind, one in networks.items() if one})
 
 
 def _drive(coroutine: Coroutine[T], answers: Mapping[RequestType, Callable[[Any], Any]]) -> T:

@@ -10,8 +10,14 @@ import numpy as np
 from gymnasium import spaces
 
 from ponder import planners, testing
-from ponder.agents import DeterministicMCTSAgent, ShootingAgent, StochasticMCTSAgent
+from ponder.agents import (
+    DeterministicMCTSAgent,
+    GumbelMCTSAgent,
+    ShootingAgent,
+    StochasticMCTSAgent,
+)
 from ponder.batch_steppers import LocalBatchStepper
+from ponder.envs import CompiledEnv
 from ponder.networks import DummyNetwork, Network
 
 ROOT = Path(__file__).parents[1]
@@ -35,6 +41,7 @@ STOCHASTIC_PLANNERS = {
     "graph_value": mcts(planners.ValueNetworkNewLeafRater, graph_mode=True),
     "sts": mcts(planners.PolicyValueNewLeafRater, n_leaves_to_expand=3),
     "uct": mcts(selection_rule=planners.uct),
+    "gumbel": GumbelMCTSAgent,
     "shooting": ShootingAgent,
     "bandit": partial(ShootingAgent, allocation="puct"),
     "shooting_network": partial(
@@ -96,6 +103,31 @@ class FunctionNetwork(Network):
 
 def table_network(values, default=0.0):
     return FunctionNetwork(lambda states: np.array([[values.get(s, default)] for s in states]))
+
+
+class Regulator(CompiledEnv):
+    """A point mass in the plane with quadratic costs: position and velocity, two forces."""
+
+    A = np.kron([[1, 0.2], [0, 1]], np.eye(2))
+    B = np.kron([[0], [0.2]], np.eye(2))
+    COST_OF_FORCE = 0.3
+
+    def __init__(self, max_episode_steps=25):
+        super().__init__((self.A, self.B, self.COST_OF_FORCE), max_episode_steps)
+        self.observation_space = spaces.Box(-np.inf, np.inf, (4,))
+        self.action_space = spaces.Box(np.float32([[-3], [-5]]), np.float32([[4], [3]]))
+
+    def initial_state(self):
+        return self.np_random.uniform(-1, 1, 4)
+
+    @staticmethod
+    def transition(state, action, params, stream):
+        a, b, cost_of_force = params
+        cost = (state**2).sum() + cost_of_force * (action**2).sum()
+        reached = (a * state).sum(axis=1) + (b * action).sum(axis=1)
+        for index in range(4):
+            state[index] = reached[index]
+        return -cost, False
 
 
 class World(gymnasium.Env):

@@ -3,14 +3,19 @@
 from ponder.agents.base import Agent, OnlineAgent
 from ponder.agents.callbacks import AgentCallback
 from ponder.agents.deterministic_mcts import DeterministicMCTSAgent
+from ponder.agents.gumbel_mcts import GumbelMCTSAgent
 from ponder.agents.policy import PolicyAgent, RandomAgent
 from ponder.agents.shooting import ShootingAgent
 from ponder.agents.stochastic_mcts import StochasticMCTSAgent
+from ponder.agents.trajectory_optimisation import CEMAgent, MPPIAgent
 
 __all__ = [
     "Agent",
     "AgentCallback",
+    "CEMAgent",
     "DeterministicMCTSAgent",
+    "GumbelMCTSAgent",
+    "MPPIAgent",
     "OnlineAgent",
     "PolicyAgent",
     "RandomAgent",

@@ -57,6 +57,12 @@ class Agent:
         """Describe the network that the agent asks, or return None if it asks none."""
         return None
 
+    def model_network_signature(
+        self, observation_space: Space[Any], action_space: Space[Any]
+    ) -> Any:
+        """Describe the network that answers its `MODEL_PREDICTION` requests, if it makes any."""
+        return None
+
     def for_evaluation(self, search: bool = True) -> "Agent":
         """Return an agent that plays its best, with no exploration.
 

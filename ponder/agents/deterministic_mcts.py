@@ -6,10 +6,10 @@ from typing import Any
 import gin
 from gymnasium import Space
 
-from ponder.agents.base import Agent, CallbackClasses
-from ponder.agents.planning import MCTSAgent
+from ponder.agents.base import CallbackClasses
+from ponder.agents.mcts import MCTSAgent
+from ponder.agents.planning import ModelClass
 from ponder.errors import require_range
-from ponder.models import Model
 from ponder.planners.raters import LeafValueRater
 from ponder.planners.tree.deterministic import DETERMINISTIC
 from ponder.planners.tree.forest import Settings
@@ -32,7 +32,8 @@ class DeterministicMCTSAgent(MCTSAgent):
         epsilon: The chance of playing a random legal action instead, to explore.
         reuse_subtree: Whether the graph lasts from one move to the next.
         max_nodes: Bounds the graph. When it is full, the nodes nearest the root stay.
-        model_class: Overrides the choice between the compiled and the cloned model.
+        n_sampled_actions: For a `Box`, how many actions an expansion samples.
+        model_class: What to plan in. By default, the env itself, compiled or cloned.
     """
 
     def __init__(
@@ -46,7 +47,8 @@ class DeterministicMCTSAgent(MCTSAgent):
         epsilon: float = 0.0,
         reuse_subtree: bool = True,
         max_nodes: int | None = None,
-        model_class: type[Model] | None = None,
+        n_sampled_actions: int = 8,
+        model_class: ModelClass | None = None,
         action_space: Space[Any] | None = None,
         seed: int | None = None,
         callback_classes: CallbackClasses = (),
@@ -62,11 +64,7 @@ class DeterministicMCTSAgent(MCTSAgent):
             dead_end_value=dead_end_value,
             epsilon=epsilon,
         )
-        planner = TreePlanner(DETERMINISTIC, LeafValueRater(), settings, n_passes, True, max_nodes)
+        planner = TreePlanner(
+            DETERMINISTIC, LeafValueRater(), settings, n_passes, True, max_nodes, n_sampled_actions
+        )
         super().__init__(planner, model_class, action_space, seed, callback_classes)
-
-    def for_evaluation(self, search: bool = True) -> Agent:
-        self._replan(settings=self.planner.settings._replace(epsilon=0.0))
-        if not search:
-            self._look_one_step_ahead()
-        return self

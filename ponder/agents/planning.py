@@ -9,21 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space
 
-from ponder.agents.base import CallbackClasses, OnlineAgent
+from ponder.agents.base import Agent, CallbackClasses, OnlineAgent
 from ponder.agents.callbacks import hooks
-from ponder.data.actions import DiscreteActions
+from ponder.agents.policy import PolicyAgent
+from ponder.data.actions import Actions, actions_of
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import NetworkSignature
 from ponder.envs.compiled import runs_compiled
 from ponder.envs.masks import empty_mask_error
 from ponder.errors import PonderError, blame
 from ponder.models import ClonedModel, CompiledModel, Model
+from ponder.models.learned import class_behind, for_spaces, is_learned
 from ponder.models.observed import ObservedModel
 from ponder.planners.base import Planner
-from ponder.planners.tree.search import TreePlanner, TreeSearch
-from ponder.planners.tree.view import TreeView
 
 Move = tuple[Any, dict[str, Any]]
+ModelClass = Callable[..., Model]
 
 
 class MoveRequest(NamedTuple):
@@ -44,6 +45,8 @@ class PlanningGroup:
         listeners = [hooks(agent.callbacks, "on_model_step") for agent in agents]
         if any(listeners):
             model = ObservedModel(model, [functools.partial(_call, h) for h in listeners])
+        # A learned model can search a stored state again, if its mask is stored too.
+        self._reports_masks = first._is_learned
         self.search = first.planner.start(model)
         self._pass_hooks = [
             (hooks(agent.callbacks, "on_pass_begin"), hooks(agent.callbacks, "on_pass_end"))
@@ -60,7 +63,10 @@ class PlanningGroup:
         with model.imagine(np.array(seats, np.int64), observations, limits) as roots:
             if not (movable := roots.masks.any(axis=1)).all():
                 raise blame(empty_mask_error(), seats[movable.argmin()])
+            roots = yield from model.represent(roots)
             actions, info = yield from self.search.plan(roots, each_pass)
+        if self._reports_masks:
+            info["action_mask"] = roots.masks
         moves: list[Move] = [(model.actions.decode(a), {}) for a in actions.tolist()]
         for key, rows in info.items():
             for (_, agent_info), row in zip(moves, rows, strict=True):
@@ -100,16 +106,17 @@ class PlanningAgent(OnlineAgent):
     def __init__(
         self,
         planner: Planner,
-        model_class: type[Model] | None,
+        model_class: ModelClass | None,
         action_space: Space[Any] | None,
         seed: int | None,
         callback_classes: CallbackClasses,
     ) -> None:
         super().__init__(action_space, seed, callback_classes)
-        if action_space is not None:
-            DiscreteActions(action_space)
         self.planner = planner
         self._model_class = model_class
+        self._is_learned = is_learned(model_class)
+        if action_space is not None:
+            self._actions_of(action_space)
         self._group: PlanningGroup | None = None
         self._seat = 0
         self._served_by_stepper = False
@@ -117,7 +124,19 @@ class PlanningAgent(OnlineAgent):
     def network_signature(
         self, observation_space: Space[Any], action_space: Space[Any]
     ) -> NetworkSignature | None:
-        return self.planner.network_signature(observation_space, action_space)
+        space = self._actions_of(action_space).space
+        if self._is_learned:
+            model = for_spaces(self._model_class, observation_space, space)
+            observation_space = model.observation_space
+        return self.planner.network_signature(observation_space, space)
+
+    def model_network_signature(
+        self, observation_space: Space[Any], action_space: Space[Any]
+    ) -> Any:
+        if not self._is_learned:
+            return None
+        space = self._actions_of(action_space).space
+        return for_spaces(self._model_class, observation_space, space).network_signature
 
     def reseed(self, seed: int) -> None:
         super().reseed(seed)
@@ -141,22 +160,21 @@ class PlanningAgent(OnlineAgent):
             return (yield request)
         return (yield from self._group.plan([request]))[0]
 
-    def model_class_for(self, env: Any) -> type[Model]:
+    def model_class_for(self, env: Any) -> ModelClass:
         """Return the given model class, or else the fastest that is true to `env`."""
         compiled = runs_compiled(env) and self._given_action_space in (None, env.action_space)
         return self._model_class or (CompiledModel if compiled else ClonedModel)
 
-    def actions_in(self, env: Any) -> DiscreteActions:
-        """Number the actions that the agent has in `env`."""
-        given = self._given_action_space
-        return DiscreteActions(env.action_space if given is None else given)
+    def actions_in(self, env: Any) -> Actions:
+        """Describe the actions that the agent has in `env`."""
+        return self._actions_of(getattr(env, "action_space", None))
 
     def group_key(self, env: Any) -> tuple[Any, ...]:
         """Return something that is equal for agents that can share a group."""
         model_class = self.model_class_for(env)
         watched = bool(hooks(self.callbacks, "on_model_step"))
         space = self._given_action_space or env.action_space
-        return self.planner, model_class, model_class.batch_key(env), space, watched
+        return self.planner, model_class, class_behind(model_class).batch_key(env), space, watched
 
     @contextlib.contextmanager
     def seated(self, group: PlanningGroup, seat: int) -> Iterator[None]:
@@ -167,25 +185,18 @@ class PlanningAgent(OnlineAgent):
         finally:
             self._served_by_stepper = False
 
+    def _actions_of(self, space: Any) -> Actions:
+        given = self._given_action_space
+        actions = actions_of(space if given is None else given)
+        self.planner.require_suited(actions)
+        return actions
+
+    def _policy_agent(self, with_value: bool) -> Agent:
+        """Make an agent that plays the best action of this one's network."""
+        model_class = self._model_class if self._is_learned else None
+        space = self._given_action_space
+        return PolicyAgent(0.0, with_value, model_class=model_class, action_space=space)
+
     def _replan(self, **changes: Any) -> None:
         self.planner = dataclasses.replace(self.planner, **changes)  # type: ignore[type-var]
         self._group = None
-
-
-class MCTSAgent(PlanningAgent):
-    """A planning agent that grows a tree."""
-
-    planner: TreePlanner
-
-    @property
-    def last_tree(self) -> TreeView | None:
-        """A read-only copy of the latest search, or None before the first."""
-        if self._group is None or self._needs_seed:
-            return None
-        assert isinstance(self._group.search, TreeSearch)
-        return self._group.search.view(self._seat)
-
-    def _look_one_step_ahead(self) -> None:
-        """A value network alone can act only by comparing the root's children."""
-        settings = self.planner.settings._replace(n_leaves_to_expand=1, reuse_subtree=False)
-        self._replan(n_passes=1, settings=settings)

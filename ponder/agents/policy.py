@@ -1,6 +1,7 @@
 """Agents that do not plan."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import gin
@@ -14,7 +15,9 @@ from ponder.data.outputs import read_output, read_outputs
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import VALUE, NetworkSignature, logits_signature, space_signature
 from ponder.envs.masks import empty_mask_error, legal_actions
-from ponder.errors import require_range
+from ponder.errors import PonderError, require_range
+from ponder.models import Model
+from ponder.models.learned import for_spaces, is_learned
 from ponder.planners.sampling import action_probabilities, sample_actions
 
 _ONE_SEAT = np.zeros(1, np.int64)
@@ -57,6 +60,7 @@ class PolicyAgent(OnlineAgent):
             suits a network of action values.
         with_value: Whether the network's output is `(value, logits)`, in which case
             `agent_info` holds `value` too.
+        model_class: A learned model, if the network reads that model's states.
     """
 
     def __init__(
@@ -64,6 +68,7 @@ class PolicyAgent(OnlineAgent):
         temperature: float = 1.0,
         with_value: bool = False,
         *,
+        model_class: Callable[..., Model] | None = None,
         action_space: Space[Any] | None = None,
         seed: int | None = None,
         callback_classes: CallbackClasses = (),
@@ -71,13 +76,26 @@ class PolicyAgent(OnlineAgent):
         super().__init__(action_space, seed, callback_classes)
         require_range("temperature", temperature, 0)
         self._temperature, self._with_value = temperature, with_value
+        if model_class is not None and not is_learned(model_class):
+            raise PonderError("PolicyAgent does not plan, so only a learned model is of use to it.")
+        self._model_class = model_class
 
     def network_signature(
         self, observation_space: Space[Any], action_space: Space[Any]
     ) -> NetworkSignature:
         logits = logits_signature(DiscreteActions(action_space).n)
         output = (VALUE, logits) if self._with_value else logits
+        if self._model_class:
+            model = for_spaces(self._model_class, observation_space, action_space)
+            observation_space = model.observation_space
         return NetworkSignature(space_signature(observation_space), output)
+
+    def model_network_signature(
+        self, observation_space: Space[Any], action_space: Space[Any]
+    ) -> Any:
+        if not self._model_class:
+            return None
+        return for_spaces(self._model_class, observation_space, action_space).network_signature
 
     def for_evaluation(self, search: bool = True) -> Agent:
         self._temperature = 0.0
@@ -88,10 +106,15 @@ class PolicyAgent(OnlineAgent):
         self._actions = DiscreteActions(self.action_space)
         self._observation_space = getattr(env, "observation_space", None)
         self._stacker = ObservationStacker(self._observation_space)
+        self._model = self._model_class([env], self._actions) if self._model_class else None
 
     def act(self, observation: Any) -> Coroutine[tuple[Any, dict[str, Any]]]:
         observation = without_info(observation, self._observation_space)
-        output = yield self._stacker.stack([observation])
+        batch = self._stacker.stack([observation])
+        if self._model:
+            with self._model.imagine(_ONE_SEAT, [observation], [1]) as root:
+                batch = (yield from self._model.represent(root)).observations
+        output = yield batch
         signature, info = logits_signature(self._actions.n), {}
         if self._with_value:
             value, logits = read_outputs(output, (VALUE, signature), _ONE_SEAT)

@@ -8,9 +8,7 @@ import numpy as np
 from gymnasium import Space
 
 from ponder.agents.base import Agent, CallbackClasses
-from ponder.agents.planning import PlanningAgent
-from ponder.agents.policy import PolicyAgent
-from ponder.models import Model
+from ponder.agents.planning import ModelClass, PlanningAgent
 from ponder.planners.shooting.random_shooting import ShootingPlanner, mean
 
 
@@ -19,7 +17,8 @@ class ShootingAgent(PlanningAgent):
     """Rolls out many futures, groups their returns by first action and plays the best.
 
     `agent_info` holds `value`, `qualities` and `action_histogram` (the share of the
-    rollouts that began with each action).
+    rollouts that began with each action). In a `Box` it plays the first action of the best
+    rollout, and reports only `value`.
 
     Args:
         rollout_time_limit: The most steps in a rollout, the first included.
@@ -31,7 +30,7 @@ class ShootingAgent(PlanningAgent):
         allocation: "uniform" shares the rollouts evenly among the first actions;
             "puct" gives more to those that are doing well.
         exploration_weight: For "puct".
-        model_class: Overrides the choice between the compiled and the cloned model.
+        model_class: What to plan in. By default, the env itself, compiled or cloned.
     """
 
     planner: ShootingPlanner
@@ -47,7 +46,7 @@ class ShootingAgent(PlanningAgent):
         bootstrap: bool = False,
         allocation: Literal["uniform", "puct"] = "uniform",
         exploration_weight: float = 1.25,
-        model_class: type[Model] | None = None,
+        model_class: ModelClass | None = None,
         action_space: Space[Any] | None = None,
         seed: int | None = None,
         callback_classes: CallbackClasses = (),
@@ -66,8 +65,7 @@ class ShootingAgent(PlanningAgent):
 
     def for_evaluation(self, search: bool = True) -> Agent:
         if not search and self.planner.rollout_policy == "network":
-            space = self._given_action_space
-            return PolicyAgent(0.0, self.planner.bootstrap, action_space=space)
+            return self._policy_agent(with_value=self.planner.bootstrap)
         if not search and self.planner.bootstrap:
             self._replan(rollout_time_limit=1)
             return self

@@ -1,18 +1,14 @@
 """Monte Carlo tree search by PUCT, for deterministic and stochastic envs."""
 
-import inspect
-from collections.abc import Callable
 from typing import Any
 
 import gin
 from gymnasium import Space
 
-from ponder.agents.base import Agent, CallbackClasses
-from ponder.agents.planning import MCTSAgent
-from ponder.agents.policy import PolicyAgent
-from ponder.data.signatures import VALUE
-from ponder.errors import PonderError, require_callable, require_range
-from ponder.models import Model
+from ponder.agents.base import CallbackClasses
+from ponder.agents.mcts import MCTSAgent, RaterClass, make_rater
+from ponder.agents.planning import ModelClass
+from ponder.errors import require_range
 from ponder.planners import (
     NewLeafRater,
     PolicyValueNewLeafRater,
@@ -23,7 +19,7 @@ from ponder.planners import (
     rate_new_leaves_with_rollouts,
     rate_new_leaves_with_value_network,
 )
-from ponder.planners.rating_functions import FunctionRater, RatingFunction
+from ponder.planners.rating_functions import RatingFunction
 from ponder.planners.selection import SelectionRule
 from ponder.planners.tree.forest import Settings
 from ponder.planners.tree.search import TreePlanner
@@ -46,7 +42,7 @@ class StochasticMCTSAgent(MCTSAgent):
     """Estimates expected returns by tree search, and plays the most visited action.
 
     `agent_info` holds `value` (the quality of that action), `qualities` and
-    `action_histogram` (the root's visits, summing to 1).
+    `action_histogram` (the root's visits, summing to 1). For a `Box` it holds only the first.
 
     Args:
         n_passes: Passes a move. Rating a new root is not one of them.
@@ -62,14 +58,17 @@ class StochasticMCTSAgent(MCTSAgent):
         temperature: Above 0, moves are drawn in proportion to visits^(1/temperature).
         reuse_subtree: Whether the played child's subtree is kept for the next move.
         max_nodes: Bounds the tree. When it is full, the nodes nearest the root stay.
-        model_class: Overrides the choice between the compiled and the cloned model.
+        n_sampled_actions: For a `Box`, the most actions that a node tries.
+        widening_scale: With n visits, such a node has widening_scale × n^widening_exponent
+            of them open. At 0, all are open from the start.
+        model_class: What to plan in. By default, the env itself, compiled or cloned.
     """
 
     def __init__(
         self,
         n_passes: int = 10,
         discount: float = 0.99,
-        new_leaf_rater_class: Callable[[], NewLeafRater] | None = None,
+        new_leaf_rater_class: RaterClass | None = None,
         rate_new_leaves_fn: RatingFunction | None = None,
         graph_mode: bool = False,
         *,
@@ -81,7 +80,10 @@ class StochasticMCTSAgent(MCTSAgent):
         temperature: float = 0.0,
         reuse_subtree: bool = True,
         max_nodes: int | None = None,
-        model_class: type[Model] | None = None,
+        n_sampled_actions: int = 16,
+        widening_scale: float = 1.0,
+        widening_exponent: float = 0.5,
+        model_class: ModelClass | None = None,
         action_space: Space[Any] | None = None,
         seed: int | None = None,
         callback_classes: CallbackClasses = (),
@@ -99,48 +101,15 @@ class StochasticMCTSAgent(MCTSAgent):
             root_noise_weight=root_noise_weight,
             root_noise_concentration=root_noise_concentration,
             temperature=temperature,
+            widening_scale=widening_scale,
+            widening_exponent=widening_exponent,
         )
         planner = TreePlanner(
             stochastic_algorithm(selection_rule),
-            _make_rater(new_leaf_rater_class, rate_new_leaves_fn),
+            make_rater(new_leaf_rater_class, rate_new_leaves_fn, RolloutNewLeafRater, model_class),
             settings,
             n_passes,
             max_nodes=max_nodes,
+            n_sampled_actions=n_sampled_actions,
         )
         super().__init__(planner, model_class, action_space, seed, callback_classes)
-
-    def for_evaluation(self, search: bool = True) -> Agent:
-        greedy = self.planner.settings._replace(root_noise_weight=0.0, temperature=0.0)
-        self._replan(settings=greedy)
-        rater = self.planner.rater
-        if search:
-            return self
-        if isinstance(rater, PolicyValueNewLeafRater | QualityNetworkNewLeafRater):
-            return PolicyAgent(
-                0.0,
-                isinstance(rater, PolicyValueNewLeafRater),
-                action_space=self._given_action_space,
-            )
-        if rater.network_output(n_actions=2) is not VALUE:
-            return super().for_evaluation(search)
-        self._look_one_step_ahead()
-        return self
-
-
-def _make_rater(
-    rater_class: Callable[[], NewLeafRater] | None, function: RatingFunction | None
-) -> NewLeafRater:
-    if rater_class and function:
-        raise PonderError("Give new_leaf_rater_class or rate_new_leaves_fn, not both.")
-    if isinstance(rater_class, NewLeafRater):
-        raise PonderError(
-            "new_leaf_rater_class takes a class, not an instance. Set its arguments "
-            "with functools.partial or gin."
-        )
-    if function:
-        require_callable("rate_new_leaves_fn", function)
-        return FunctionRater(function)
-    require_callable("new_leaf_rater_class", rater_class or RolloutNewLeafRater)
-    if inspect.isgeneratorfunction(inspect.unwrap(rater_class or RolloutNewLeafRater)):
-        raise PonderError("A rating function goes in rate_new_leaves_fn, not new_leaf_rater_class.")
-    return (rater_class or RolloutNewLeafRater)()

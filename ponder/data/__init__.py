@@ -2,11 +2,14 @@
 
 from ponder.data import nested
 from ponder.data.episodes import Episode, Transition
+from ponder.data.model_signatures import DynamicsSignature, LatentSignature
 from ponder.data.requests import NetworkRequest, Request, RequestType
 from ponder.data.signatures import NetworkSignature, TensorSignature, space_signature
 
 __all__ = [
+    "DynamicsSignature",
     "Episode",
+    "LatentSignature",
     "NetworkRequest",
     "NetworkSignature",
     "Request",

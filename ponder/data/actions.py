@@ -1,5 +1,6 @@
-"""Discrete action spaces, with their actions numbered from 0."""
+"""Action spaces as planners see them: numbers from 0, or flat rows within bounds."""
 
+import contextlib
 import math
 import operator
 from typing import Any
@@ -8,6 +9,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from ponder import streams
+from ponder.data.signatures import TensorSignature
 from ponder.errors import PonderError
 
 MAX_ACTIONS = 2**16
@@ -20,8 +23,10 @@ class DiscreteActions:
     numbered in row-major order, so the last component changes fastest.
     """
 
+    is_continuous = False
+
     def __init__(self, space: spaces.Space[Any]) -> None:
-        self._space = space
+        self.space = space
         self._start: Any = getattr(space, "start", 0)
         match space:
             case spaces.Discrete():
@@ -43,13 +48,14 @@ class DiscreteActions:
                 f"The action space {space} has {self.n:,} joint actions; "
                 f"the limit is {MAX_ACTIONS:,}."
             )
+        self.signature = TensorSignature((), np.int64, categories=range(self.n))
 
-    def decode(self, index: int) -> Any:
+    def decode(self, index: Any) -> Any:
         """Return the env's action of that number."""
         if self._is_scalar:
             return self._start + index
-        parts = np.reshape(np.unravel_index(index, self.shape), self._space.shape or ())
-        return (parts + self._start).astype(self._space.dtype)
+        parts = np.reshape(np.unravel_index(index, self.shape), self.space.shape or ())
+        return (parts + self._start).astype(self.space.dtype)
 
     def encode(self, action: Any) -> int:
         """Return the number of one of the env's actions."""
@@ -61,7 +67,7 @@ class DiscreteActions:
                 return index
         except (TypeError, ValueError):
             pass
-        raise PonderError(f"{action!r} is not an action of {self._space}.")
+        raise PonderError(f"{action!r} is not an action of {self.space}.")
 
     def mask(self, given: Any) -> NDArray[np.bool_]:
         """Turn an env's mask into one flag for each action number, [n].
@@ -82,9 +88,98 @@ class DiscreteActions:
         if len(flags) != self.n:
             raise PonderError(
                 f"The env's action mask has {len(flags)} entries, but its action "
-                f"space {self._space} has {self.n} actions."
+                f"space {self.space} has {self.n} actions."
             )
         return flags
+
+    def blank(self, *shape: int) -> NDArray[Any]:
+        """Allocate an array of action numbers."""
+        return np.zeros(shape, np.int64)
+
+    def draw(self, rngs: NDArray[np.uint64], owners: NDArray[np.int64], masks: Any) -> NDArray[Any]:
+        """Draw a legal action for each of `owners`, as `streams.legal_action` would."""
+        ranks = (streams.draw_uniforms(rngs, owners) * masks.sum(axis=1)).astype(np.int64)
+        return (masks.cumsum(axis=1) > ranks[:, None]).argmax(axis=1)
+
+    def for_network(self, actions: NDArray[Any]) -> NDArray[Any]:
+        """Put a batch in the form that `signature` describes."""
+        return actions
+
+
+class ContinuousActions:
+    """Flattens the actions of a bounded `Box`, keeping their units and dtype.
+
+    To masks, the whole box is one action that is always legal.
+    """
+
+    is_continuous = True
+    n, shape = 1, (1,)
+
+    def __init__(self, space: spaces.Box) -> None:
+        if not np.issubdtype(space.dtype, np.floating):
+            raise PonderError(f"A Box of actions must hold floats. For {space}, use MultiDiscrete.")
+        if not space.is_bounded():
+            raise PonderError(
+                f"The action space {space} is unbounded. Planners sample actions, so give the "
+                "env finite bounds, or give the agent a bounded action_space."
+            )
+        self.space, self.size = space, space.low.size
+        self.dtype = np.promote_types(space.dtype, np.float32)
+        self.low, self.high = (np.array(end, np.float64).ravel() for end in (space.low, space.high))
+        self.signature = TensorSignature((self.size,))
+        self._middle, self._radius = (self.high + self.low) / 2, (self.high - self.low) / 2
+
+    def decode(self, row: Any) -> Any:
+        """Return the env's action for a row."""
+        return np.array(row, self.space.dtype).reshape(self.space.shape)
+
+    def encode(self, action: Any) -> NDArray[Any]:
+        """Return the row, [size], of one of the env's actions."""
+        with contextlib.suppress(TypeError, ValueError):
+            row = np.array(action, self.dtype).reshape(self.size)
+            if np.isfinite(row).all():
+                return row
+        raise PonderError(f"{action!r} is not an action of {self.space}.")
+
+    def mask(self, given: Any) -> NDArray[np.bool_]:
+        """Return the one flag."""
+        return np.ones(1, bool)
+
+    def blank(self, *shape: int) -> NDArray[Any]:
+        """Allocate an array of rows."""
+        return np.zeros((*shape, self.size), self.dtype)
+
+    def draw(self, rngs: NDArray[np.uint64], owners: NDArray[np.int64], masks: Any) -> NDArray[Any]:
+        """Draw a row for each of `owners`, as `streams.fill_point` would."""
+        shares = streams.draw_uniforms(rngs, owners.repeat(self.size)).reshape(-1, self.size)
+        return (self.low + (self.high - self.low) * shares).astype(self.dtype)
+
+    def from_unit(self, units: NDArray[Any]) -> NDArray[Any]:
+        """Map [-1, 1] to the bounds, along the last axis."""
+        rows = units * self._radius.astype(self.dtype) + self._middle.astype(self.dtype)
+        return rows.clip(self.low.astype(self.dtype), self.high.astype(self.dtype)).astype(
+            self.dtype, copy=False
+        )
+
+    def for_network(self, actions: NDArray[Any]) -> NDArray[Any]:
+        """Map the bounds to [-1, 1], along the last axis."""
+        radius = np.where(self._radius > 0, self._radius, 1)
+        return ((actions - self._middle) / radius).astype(np.float32)
+
+
+Actions = DiscreteActions | ContinuousActions
+
+
+def actions_of(space: spaces.Space[Any]) -> Actions:
+    """Describe any action space that planners can search."""
+    if isinstance(space, spaces.Box):
+        return ContinuousActions(space)
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        raise PonderError(
+            f"This agent cannot handle the action space {space}: it needs Box, Discrete, "
+            "MultiDiscrete or MultiBinary."
+        )
+    return DiscreteActions(space)
 
 
 def can_number(space: spaces.Space[Any]) -> bool:

@@ -40,6 +40,12 @@ def take(nest: Nest, rows: Any) -> Nest:
     return map_leaves(lambda leaf: leaf[rows], nest)
 
 
+def put(nest: Nest, rows: Any, batch: Nest) -> None:
+    """Overwrite some rows of every leaf with those of a like batch."""
+    for leaf, new in zip(leaves(nest), leaves_like(nest, batch), strict=True):
+        leaf[rows] = new
+
+
 def batch_size(nest: Nest) -> int:
     """Return the length of the first leaf."""
     return len(nest if isinstance(nest, np.ndarray) else leaves(nest)[0])

@@ -7,6 +7,7 @@ from ponder.envs.gym_adapter import GymAdapter
 from ponder.envs.making import make
 from ponder.envs.model_env import ModelEnv
 from ponder.envs.parallel import ParallelWrapperDummy, ParallelWrapperSubProc
+from ponder.envs.pendulum import Pendulum
 from ponder.envs.snapshots import Snapshot, register_snapshot
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "ModelEnv",
     "ParallelWrapperDummy",
     "ParallelWrapperSubProc",
+    "Pendulum",
     "Snapshot",
     "cloneable",
     "make",

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from ponder.data.actions import DiscreteActions
+from ponder.data.actions import actions_of
 from ponder.data.observations import ObservationStacker
 from ponder.envs import proof, randomness
 from ponder.envs.compiled import runs_compiled
@@ -75,7 +75,7 @@ class Cloneable(gymnasium.Wrapper[Any, Any, Any, Any], ModelEnv):
 
     def action_masks(self) -> NDArray[np.bool_]:
         """Return one flag for each action number, true if it is legal now."""
-        return legal_actions(self, DiscreteActions(self.action_space))
+        return legal_actions(self, actions_of(self.action_space))
 
     def clone_state(self) -> EnvState:
         self.prove()

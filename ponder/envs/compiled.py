@@ -10,7 +10,7 @@ from numba.core.errors import NumbaError
 from numpy.typing import NDArray
 
 from ponder._jit import kernel, user_function
-from ponder.data.actions import DiscreteActions
+from ponder.data.actions import Actions, actions_of
 from ponder.envs.model_env import ModelEnv
 from ponder.errors import CloneError, PonderError, require_count
 from ponder.streams import Stream
@@ -60,12 +60,12 @@ class CompiledEnv(ModelEnv):
     @staticmethod
     @abc.abstractmethod
     def transition(
-        state: NDArray[Any], action: int, params: Any, stream: Stream
+        state: NDArray[Any], action: Any, params: Any, stream: Stream
     ) -> tuple[float, bool]:
         """Advance `state` in place and return `(reward, terminated)`.
 
-        `action` is the action's number, from 0. Draw any randomness from `stream` with
-        the functions of `ponder.streams`.
+        `action` is the action's number, from 0, or for a `Box` a flat array, which must not
+        be changed. Draw any randomness from `stream` with the functions of `ponder.streams`.
         """
 
     @staticmethod
@@ -108,12 +108,12 @@ class CompiledEnv(ModelEnv):
         return self._observation(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        index, stream = self._actions.encode(action), np.zeros(1, np.uint64)
-        state, observation, reward, terminated = self._advance(index, stream)
+        encoded, stream = self._actions.encode(action), np.zeros(1, np.uint64)
+        state, observation, reward, terminated = self._advance(encoded, stream)
         if stream[0]:
             # Only dynamics that draw touch np_random, which is how planners tell.
             stream[0] = self.np_random.integers(2**63)
-            state, observation, reward, terminated = self._advance(index, stream)
+            state, observation, reward, terminated = self._advance(encoded, stream)
         self._state = state
         self.elapsed_steps += 1
         limit = self.max_episode_steps
@@ -146,10 +146,10 @@ class CompiledEnv(ModelEnv):
         raise CloneError(f"This state is from another env: {type(self).__name__} did not save it.")
 
     @functools.cached_property
-    def _actions(self) -> DiscreteActions:
-        return DiscreteActions(self.action_space)
+    def _actions(self) -> Actions:
+        return actions_of(self.action_space)
 
-    def _advance(self, action: int, stream: Stream) -> tuple[Any, Any, float, bool]:
+    def _advance(self, action: Any, stream: Stream) -> tuple[Any, Any, float, bool]:
         state, observation = self.state.copy(), self._blank_observation()
         reward, ended = self._call("transition", state, action, self.params, stream, observation)
         return state, observation, reward, ended
@@ -189,7 +189,7 @@ def _entry_points(env_class: type[CompiledEnv]) -> Dynamics:
     """Wrap the dynamics in kernels, which Python can call and the disk can cache."""
     transition, observe, mask_actions = dynamics_of(env_class)
 
-    def step(state: Any, action: int, params: Any, stream: Stream, observation: Any) -> Any:
+    def step(state: Any, action: Any, params: Any, stream: Stream, observation: Any) -> Any:
         reward, terminated = transition(state, action, params, stream)
         observe(state, params, observation.reshape(-1))
         return float(reward), bool(terminated)

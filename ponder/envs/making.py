@@ -12,7 +12,7 @@ from gymnasium import wrappers as gymnasium_wrappers
 
 from ponder.envs.cloning import cloneable
 from ponder.envs.gym_adapter import GymAdapter
-from ponder.errors import PonderError, import_extra, install_hint, require_callables
+from ponder.errors import PonderError, import_extra, install_hint, require_callables, require_flag
 
 # Packages that register their ids when they are imported: prefix, module and extra.
 _PLUGINS = (
@@ -28,6 +28,7 @@ def make(
     *,
     wrappers: Sequence[Callable[[Any], Any]] = (),
     constants: Sequence[str] = (),
+    cloning: bool = True,
     **kwargs: Any,
 ) -> Any:
     """`gymnasium.make`, plus cloning.
@@ -36,12 +37,14 @@ def make(
         id: A Gymnasium id, `module:id`, `module:Class`, or `gym:id` for the old gym.
         wrappers: Functions from an env to an env, applied in order.
         constants: As in `cloneable`.
+        cloning: False leaves the env as it is, for agents that learn their model.
     """
+    require_flag("cloning", cloning)
     require_callables("wrappers", wrappers)
     env = _make_bare(id, kwargs)
     for wrap in wrappers:
         env = wrap(env)
-    return cloneable(env, constants)
+    return cloneable(env, constants) if cloning else env
 
 
 def _make_bare(id: str, kwargs: dict[str, Any]) -> Any:

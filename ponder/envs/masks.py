@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from ponder.data.actions import DiscreteActions
+from ponder.data.actions import Actions
 from ponder.envs.stack import find_hook, layers_of
 from ponder.errors import PonderError
 
@@ -22,7 +22,7 @@ class MaskReader:
         witness: The outermost `Cloneable`, which remembers the latest `info`.
     """
 
-    def __init__(self, layers: Sequence[Any], actions: DiscreteActions) -> None:
+    def __init__(self, layers: Sequence[Any], actions: Actions) -> None:
         self._actions = actions
         relays = [getattr(type(layer), "_relays_masks", False) for layer in layers]
         own = [layer for layer, relay in zip(layers, relays, strict=True) if not relay]
@@ -56,7 +56,7 @@ class MaskReader:
         return None if given is None else self._actions.mask(given)
 
 
-def legal_actions(env: Any, actions: DiscreteActions) -> Mask:
+def legal_actions(env: Any, actions: Actions) -> Mask:
     """Return one flag for each action number, true if it is legal now."""
     mask = MaskReader(layers_of(env), actions).current()
     return np.ones(actions.n, bool) if mask is None else mask

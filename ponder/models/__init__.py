@@ -1,7 +1,17 @@
-"""What planners step: a cloned Python env, or compiled dynamics."""
+"""What planners step: a cloned Python env, compiled dynamics, or a learned network."""
 
 from ponder.models.base import Model, Positions, Rollouts
 from ponder.models.cloned import ClonedModel
 from ponder.models.compiled import CompiledModel
+from ponder.models.ensemble import EnsembleModel
+from ponder.models.latent import LatentModel
 
-__all__ = ["ClonedModel", "CompiledModel", "Model", "Positions", "Rollouts"]
+__all__ = [
+    "ClonedModel",
+    "CompiledModel",
+    "EnsembleModel",
+    "LatentModel",
+    "Model",
+    "Positions",
+    "Rollouts",
+]

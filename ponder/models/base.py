@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from ponder import streams
 from ponder.data import nested
-from ponder.data.actions import DiscreteActions
+from ponder.data.actions import Actions
 from ponder.data.nested import Nest
-from ponder.data.requests import Coroutine
+from ponder.data.requests import Coroutine, returning
 from ponder.data.signatures import space_signature
+from ponder.envs.stack import find_hook, layers_of
 from ponder.errors import PonderError, blame
 
 Ints = NDArray[np.int64]
@@ -79,7 +80,9 @@ class Model(abc.ABC):
     action and seed, so no result depends on what it was batched with.
     """
 
-    def __init__(self, envs: Sequence[Any], actions: DiscreteActions) -> None:
+    def __init__(self, envs: Sequence[Any], actions: Actions) -> None:
+        if find_hook(layers_of(envs[0]), "to_play"):
+            raise PonderError("This env has to_play, but the planners are for one player.")
         self.envs = list(envs)
         self.actions = actions
         # [n_seats] The depth at which each seat's episode runs out of time.
@@ -102,6 +105,10 @@ class Model(abc.ABC):
             steps_left: A time limit for each seat, besides the env's own.
         """
 
+    def represent(self, roots: Positions) -> Coroutine[Positions]:
+        """Finish what `imagine` gave, in a model that needs a network for that."""
+        return returning(roots)
+
     @abc.abstractmethod
     def step(
         self,
@@ -112,7 +119,7 @@ class Model(abc.ABC):
         seeds: Seeds,
         keyed: bool = False,
     ) -> Coroutine[Positions]:
-        """Take action number `actions[i]` in `states[i]`; `keyed` asks for keys."""
+        """Take `actions[i]`, a number or a row, in `states[i]`; `keyed` asks for keys."""
 
     def lend(self, positions: Positions, row: int, seed: int) -> Any:
         """Return an env that stands at one of the positions, for a heuristic to step."""
@@ -136,38 +143,36 @@ class Model(abc.ABC):
     ) -> Coroutine[Rollouts]:
         """Play up to `length` steps from each of `starts[rows]`.
 
-        Rollout i takes the actions `plans[i]`, of shape [n, n_planned], and then those
-        of `policy`, or random legal ones. `observe` asks for the last observations.
+        Rollout i takes the actions `plans[i]`, of shape [n, n_planned, ...], and then those
+        of `policy`, or random legal ones. A random one also replaces a planned action that
+        is illegal when its turn comes. `observe` asks for the last observations.
         """
         rngs, now = seeds.copy(), starts.take(rows)
-        result = Rollouts(np.zeros(len(rows)), np.ones(len(rows)), now.observations)
+        last = nested.map_leaves(np.copy, now.observations) if observe else None
+        result = Rollouts(np.zeros(len(rows)), np.ones(len(rows)), last)
         alive = np.arange(len(rows))
         for step in range(length):
-            going = np.flatnonzero((self.steps_left(now) > 0) & now.masks.any(axis=1))
-            if not len(going):
+            going = (self.steps_left(now) > 0) & now.masks.any(axis=1)
+            if not going.any():
                 break
-            alive, now = alive[going], now.take(going)
+            if not going.all():
+                alive, now = alive[going], now.take(going)
             if step < plans.shape[1]:
                 actions = plans[alive, step]
+                if not now.masks.all():
+                    barred = ~now.masks[np.arange(len(alive)), actions]
+                    actions[barred] = self.actions.draw(rngs, alive[barred], now.masks[barred])
             elif policy:
                 actions = yield from policy(now, streams.draw_seeds(rngs, alive))
             else:
-                actions = _random_actions(now.masks, streams.draw_uniforms(rngs, alive))
+                actions = self.actions.draw(rngs, alive, now.masks)
             step_seeds = streams.draw_seeds(rngs, alive)
             now = yield from self.step(now.seats, now.depths, now.states, actions, step_seeds)
             result.returns[alive] += result.weights[alive] * now.rewards
             result.weights[alive] *= np.where(now.status == TERMINATED, 0.0, discount)
-            for last, latest in zip(
-                nested.leaves(result.observations), nested.leaves(now.observations), strict=True
-            ):
-                last[alive] = latest
+            if observe:
+                nested.put(last, alive, now.observations)
         return result
-
-
-def _random_actions(masks: NDArray[np.bool_], uniforms: Floats) -> Ints:
-    """Pick as `streams.legal_action` does, for a whole batch."""
-    ranks = (uniforms * masks.sum(axis=1)).astype(np.int64)
-    return (masks.cumsum(axis=1) > ranks[:, None]).argmax(axis=1)
 
 
 def env_fault(problem: str, seat: int) -> BaseException:

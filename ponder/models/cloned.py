@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ponder.data import nested
-from ponder.data.actions import DiscreteActions
+from ponder.data.actions import Actions
 from ponder.data.episodes import as_reward
 from ponder.data.observations import ObservationStacker, object_array, without_info
 from ponder.data.requests import Coroutine, returning
@@ -18,7 +18,7 @@ from ponder.envs.cloning import Cloneable, plannable
 from ponder.envs.imagination import Imagination
 from ponder.envs.masks import MaskReader
 from ponder.envs.snapshots.registry import has_own_methods
-from ponder.envs.stack import Stack, find_hook, keeps_observations, layers_of
+from ponder.envs.stack import Stack, keeps_observations, layers_of
 from ponder.errors import PonderError, blame
 from ponder.models.base import (
     OPEN,
@@ -39,13 +39,11 @@ from ponder.streams import legal_action, new_seed
 class _Seat:
     """One env, and where its root observation and its masks come from."""
 
-    def __init__(self, env: Any, actions: DiscreteActions) -> None:
+    def __init__(self, env: Any, actions: Actions) -> None:
         self.env = plannable(env)
         wrapped = isinstance(self.env, Cloneable)
         self.mind = Imagination(self.env.stack if wrapped else Stack(env))
         self.masks = MaskReader(layers := layers_of(env), actions)
-        if find_hook(layers, "to_play"):
-            raise PonderError("This env has to_play, but the planners are for one player.")
         # The layer that knows the real observation, unless a wrapper outside it changes that.
         source = next(
             layer
@@ -87,7 +85,7 @@ class _Seat:
 class ClonedModel(Model):
     """Plans in the env itself: restore a snapshot, step, and take another."""
 
-    def __init__(self, envs: Sequence[Any], actions: DiscreteActions) -> None:
+    def __init__(self, envs: Sequence[Any], actions: Actions) -> None:
         super().__init__(envs, actions)
         self._seats = []
         for seat, env in enumerate(envs):
@@ -170,10 +168,10 @@ class ClonedModel(Model):
             return super().roll_out(starts, rows, plans, length, discount, seeds, policy, observe)
         lengths = np.minimum(self.steps_left(starts), length).tolist()
         results = []
-        for row, plan, seed in zip(rows.tolist(), plans.tolist(), seeds, strict=True):
+        for row, plan, seed in zip(rows.tolist(), plans, seeds, strict=True):
             try:
                 total, weight, last = self._play(
-                    starts, row, plan, lengths[row], discount, np.array([seed])
+                    starts, row, plan.tolist(), lengths[row], discount, np.array([seed])
                 )
                 results.append((total, weight, self._stacker.copy(last) if observe else 0))
             except Exception as error:
@@ -197,7 +195,7 @@ class ClonedModel(Model):
         self,
         starts: Positions,
         row: int,
-        plan: list[int],
+        plan: list[Any],
         length: int,
         discount: float,
         stream: Seeds,
@@ -207,10 +205,12 @@ class ClonedModel(Model):
         mind = seat.mind
         observation = nested.take(starts.observations, row)
         mask: Any = starts.masks[row]
-        total, weight = 0.0, 1.0
+        total, weight, continuous = 0.0, 1.0, self.actions.is_continuous
         for depth in range(length):
-            if depth < len(plan):
+            if depth < len(plan) and (continuous or mask[plan[depth]]):
                 action = plan[depth]
+            elif continuous:
+                (action,) = self.actions.draw(stream, np.zeros(1, np.int64), None)
             elif (action := legal_action(stream, mask)) < 0:
                 break
             seed = new_seed(stream)

@@ -11,8 +11,8 @@ import gin
 import numpy as np
 from numpy.typing import NDArray
 
-from ponder._jit import inlined, kernel
-from ponder.data.actions import DiscreteActions
+from ponder._jit import accessor, inlined, kernel
+from ponder.data.actions import Actions, ContinuousActions
 from ponder.data.requests import Coroutine, returning
 from ponder.envs.compiled import CompiledEnv, dynamics_of, runs_compiled
 from ponder.envs.imagination import Imagination
@@ -29,21 +29,26 @@ from ponder.models.base import (
     Seeds,
     env_fault,
 )
-from ponder.streams import legal_action, new_seed, scramble
+from ponder.models.keys import hash_row
+from ponder.streams import fill_point, legal_action, new_seed
 
 
 @gin.configurable
 class CompiledModel(Model):
     """Steps the dynamics of a `CompiledEnv` without touching the env."""
 
-    def __init__(self, envs: Sequence[Any], actions: DiscreteActions) -> None:
+    def __init__(self, envs: Sequence[Any], actions: Actions) -> None:
         super().__init__(envs, actions)
         if not all(map(runs_compiled, envs)):
             raise PonderError(
                 "CompiledModel needs a CompiledEnv that is not wrapped and does not "
                 f"override step, and {envs[0]} is not one."
             )
-        self.kernels = _kernels_for(envs[0].__class__)
+        self.kernels = _kernels_for(envs[0].__class__, actions.is_continuous)
+        # What a rollout needs to choose an action: a mask to fill, or a box and a point in it.
+        self._choosing: Any = np.empty(actions.n, bool)
+        if isinstance(actions, ContinuousActions):
+            self._choosing = actions.low, actions.high, actions.blank()
         space = envs[0].observation_space
         self._observation_shape, self._observation_dtype = space.shape, space.dtype
         self._lent: dict[int, tuple[Imagination, Any]] = {}
@@ -111,7 +116,7 @@ class CompiledModel(Model):
             plans,
             float(discount),
             seeds.copy(),
-            np.empty(self.actions.n, bool),
+            self._choosing,
             np.empty(1, np.uint64),
             *result,
         )
@@ -177,20 +182,8 @@ def _has_nan(values: NDArray[Any]) -> bool:
     return found
 
 
-@inlined
-def _hash_row(state: NDArray[Any]) -> np.int64:
-    key = np.uint64(0)
-    for index in range(len(state)):
-        if isinstance(state[index], (np.float32, np.float64)):
-            bits = np.float64(state[index]).view(np.uint64)
-        else:
-            bits = np.uint64(state[index])
-        key = scramble(key ^ bits) + np.uint64(1)
-    return np.int64(key)
-
-
 @functools.cache
-def _kernels_for(env_class: type[CompiledEnv]) -> _Kernels:
+def _kernels_for(env_class: type[CompiledEnv], continuous: bool) -> _Kernels:
     transition, observe, mask_actions = dynamics_of(env_class)
 
     @inlined
@@ -198,6 +191,27 @@ def _kernels_for(env_class: type[CompiledEnv]) -> _Kernels:
         for action in range(len(mask)):
             mask[action] = True
         mask_actions(state, params, mask)
+
+    @accessor
+    def next_number(
+        state: Any, params: Any, plan: Ints, depth: int, stream: Seeds, mask: Any
+    ) -> Any:
+        fill_mask(state, params, mask)
+        is_planned = depth < len(plan) and mask[plan[depth]]
+        action = plan[depth] if is_planned else legal_action(stream, mask)
+        return action, action >= 0
+
+    @accessor
+    def next_row(state: Any, params: Any, plan: Any, depth: int, stream: Seeds, box: Any) -> Any:
+        low, high, point = box
+        if depth < len(plan):
+            for axis in range(len(point)):
+                point[axis] = plan[depth, axis]
+        else:
+            fill_point(stream, low, high, point)
+        return point, True
+
+    next_action = next_row if continuous else next_number
 
     @kernel
     def describe(params: Any, fields: tuple[Any, ...]) -> int:
@@ -207,7 +221,7 @@ def _kernels_for(env_class: type[CompiledEnv]) -> _Kernels:
             observation = flat[row]
             observe(states[row], params, observation)
             fill_mask(states[row], params, masks[row])
-            keys[row] = _hash_row(states[row])
+            keys[row] = hash_row(states[row])
             if _has_nan(observation) or not math.isfinite(rewards[row]):
                 return row
         return -1
@@ -231,7 +245,7 @@ def _kernels_for(env_class: type[CompiledEnv]) -> _Kernels:
         plans: Ints,
         discount: float,
         seeds: Seeds,
-        mask: NDArray[np.bool_],
+        choosing: Any,
         step_stream: Seeds,
         *result: Any,
     ) -> int:
@@ -240,13 +254,9 @@ def _kernels_for(env_class: type[CompiledEnv]) -> _Kernels:
             state, stream = states[row], seeds[row : row + 1]
             total, weight = 0.0, 1.0
             for depth in range(lengths[row]):
-                if depth < plans.shape[1]:
-                    action = plans[row, depth]
-                else:
-                    fill_mask(state, params, mask)
-                    action = legal_action(stream, mask)
-                    if action < 0:
-                        break
+                action, found = next_action(state, params, plans[row], depth, stream, choosing)
+                if not found:
+                    break
                 step_stream[0] = new_seed(stream)
                 reward, ended = transition(state, action, params, step_stream)
                 total += weight * reward

@@ -28,6 +28,9 @@ class ObservedModel(Model):
     ) -> AbstractContextManager[Positions]:
         return self._model.imagine(seats, observations, steps_left)
 
+    def represent(self, roots: Positions) -> Coroutine[Positions]:
+        return self._model.represent(roots)
+
     def step(
         self,
         seats: Ints,
@@ -41,7 +44,7 @@ class ObservedModel(Model):
         done = self.steps_left(reached) == 0
         for row, seat in enumerate(seats):
             self._listeners[seat](
-                self.actions.decode(int(actions[row])),
+                self.actions.decode(actions[row].tolist()),
                 nested.take(reached.observations, row),
                 float(reached.rewards[row]),
                 bool(done[row]),

@@ -2,6 +2,19 @@
 
 from ponder.networks.architectures import convnet, mlp
 from ponder.networks.base import DummyNetwork, Network, TrainableNetwork
+from ponder.networks.categorical import CategoricalNetwork
+from ponder.networks.ensemble import EnsembleNetwork
 from ponder.networks.keras_network import KerasNetwork
+from ponder.networks.latent import LatentNetwork
 
-__all__ = ["DummyNetwork", "KerasNetwork", "Network", "TrainableNetwork", "convnet", "mlp"]
+__all__ = [
+    "CategoricalNetwork",
+    "DummyNetwork",
+    "EnsembleNetwork",
+    "KerasNetwork",
+    "LatentNetwork",
+    "Network",
+    "TrainableNetwork",
+    "convnet",
+    "mlp",
+]

@@ -34,7 +34,7 @@ def mlp(
     outputs = _heads(
         features, network_signature, hidden_sizes, activation, value_scale, head_initializer
     )
-    return _model(inputs, outputs)
+    return model_of(inputs, outputs)
 
 
 @gin.configurable
@@ -69,10 +69,11 @@ def convnet(
     outputs = _heads(
         features, network_signature, hidden_sizes, activation, value_scale, head_initializer
     )
-    return _model(inputs, outputs)
+    return model_of(inputs, outputs)
 
 
-def _model(inputs: Any, outputs: Any) -> Any:
+def model_of(inputs: Any, outputs: Any) -> Any:
+    """Make a Keras model between two nests of tensors."""
     with warnings.catch_warnings():
         # Keras would like inputs named after their keys, which nested ones cannot be.
         warnings.filterwarnings("ignore", "When providing `inputs` as a dict")

@@ -16,6 +16,7 @@ from ponder.data.signatures import zeros
 from ponder.errors import PonderError
 
 PathLike = str | os.PathLike[str]
+Batch = tuple[Nest, ...]
 
 
 class Network(abc.ABC):
@@ -51,8 +52,11 @@ class TrainableNetwork(Network):
     """A network that can learn."""
 
     @abc.abstractmethod
-    def train(self, batches: Iterable[tuple[Nest, Nest]]) -> dict[str, float]:
-        """Take one step on each `(inputs, targets)`, and return the mean losses."""
+    def train(self, batches: Iterable[Batch]) -> dict[str, float]:
+        """Take one step on each `(inputs, targets)`, and return the mean losses.
+
+        With prioritised replay a batch has a third part, each row's weight.
+        """
 
     def clone(self) -> "Network":
         """Return an independent network that predicts the same."""
@@ -71,7 +75,7 @@ class DummyNetwork(TrainableNetwork):
             return inputs
         return zeros(self.network_signature.output, nested.batch_size(inputs))
 
-    def train(self, batches: Iterable[tuple[Nest, Nest]]) -> dict[str, float]:
+    def train(self, batches: Iterable[Batch]) -> dict[str, float]:
         for _ in batches:  # Drawn all the same, so that a dry run exercises the trainer.
             pass
         return {}

@@ -1,8 +1,9 @@
 """A network that trains in Keras, and predicts without it where it can."""
 
+import contextlib
 import copy
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import gin
@@ -14,6 +15,7 @@ from ponder.errors import PonderError, require_callable, require_range, suggesti
 from ponder.networks._keras import import_keras, seeded_layers
 from ponder.networks.architectures import mlp
 from ponder.networks.base import (
+    Batch,
     PathLike,
     TrainableNetwork,
     load_arrays,
@@ -73,6 +75,7 @@ class KerasNetwork(TrainableNetwork):
         self._model_fn, self._seed = model_fn, seed
         self._optimizer, self._learning_rate = optimizer, learning_rate
         self._outputs: list[TensorSignature] = nested.leaves(network_signature.output)
+        self._names = _head_names(network_signature.output)
         self._losses = self._for_each_output("loss", loss)
         self._loss_weights = self._for_each_output("loss_weights", loss_weights)
         self._encode = Encoder(network_signature.input)
@@ -120,15 +123,18 @@ class KerasNetwork(TrainableNetwork):
         outputs = dense.predict(encoded) if dense else self._call(encoded)
         return nested.rebuild(self.network_signature.output, outputs)
 
-    def train(self, batches: Iterable[tuple[Nest, Nest]]) -> dict[str, float]:
-        history = []
-        for inputs, targets in batches:
-            labels = nested.leaves_like(self.network_signature.output, targets)
-            labels = [np.asarray(label, np.float32) for label in labels]
-            self._dense = None
-            losses = self._current_model().train_on_batch(
-                self._encode(inputs), labels, return_dict=True
-            )
+    def train(self, batches: Iterable[Batch]) -> dict[str, float]:
+        history, output = [], self.network_signature.output
+        for inputs, targets, *weighing in batches:
+            labels = self._labels(nested.leaves_like(output, targets))
+            weights = None
+            if weighing:  # One array for all of the outputs, or one for each.
+                weights = [np.asarray(part, np.float32) for part in nested.leaves(weighing)]
+                weights *= len(labels) // len(weights)
+            with self._changing() as model:
+                losses = model.train_on_batch(
+                    self._encode(inputs), labels, weights, return_dict=True
+                )
             if not math.isfinite(losses["loss"]):
                 raise PonderError(
                     f"The network's training loss is {losses['loss']}. Look for NaN in "
@@ -139,14 +145,31 @@ class KerasNetwork(TrainableNetwork):
         return {name: float(np.mean([step[name] for step in history])) for name in names}
 
     def save(self, path: PathLike) -> None:
-        save_arrays(path, [variable.numpy() for variable in self._variables()])
+        save_arrays(path, self._get_state())
 
     def restore(self, path: PathLike) -> None:
-        arrays, variables = load_arrays(path), self._variables()
-        require_shapes(arrays, variables, f"The arrays in {path}")
-        for variable, array in zip(variables, arrays, strict=True):
-            variable.assign(array)
-        self._dense = None
+        self._set_state(load_arrays(path), f"The arrays in {path}")
+
+    def _get_state(self) -> list[np.ndarray]:
+        return [variable.numpy() for variable in self._variables()]
+
+    def _set_state(self, arrays: Sequence[np.ndarray], source: str) -> None:
+        with self._changing():
+            require_shapes(arrays, variables := self._variables(), source)
+            for variable, array in zip(variables, arrays, strict=True):
+                variable.assign(array)
+
+    def _labels(self, targets: list[Any]) -> list[np.ndarray]:
+        """Turn each output's targets into what its loss takes."""
+        return [np.asarray(target, np.float32) for target in targets]
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[Any]:
+        """Give the Keras model to code that changes its weights."""
+        try:
+            yield self._current_model()
+        finally:
+            self._dense = None
 
     def _current_model(self) -> Any:
         if self._model is None:
@@ -191,8 +214,9 @@ class KerasNetwork(TrainableNetwork):
 
     def _build(self) -> None:
         keras = import_keras()
-        signature = self.network_signature._replace(
-            input=encoded_signature(self.network_signature.input)
+        given = self.network_signature
+        signature = NetworkSignature(
+            encoded_signature(given.input), nested.rebuild(given.output, self._outputs)
         )
         inputs = [keras.Input(tensor.shape) for tensor in nested.leaves(signature.input)]
         with seeded_layers(int(np.random.default_rng(self._seed).integers(2**31))):
@@ -211,7 +235,7 @@ class KerasNetwork(TrainableNetwork):
             )
         named = [
             keras.layers.Identity(name=name)(output)
-            for name, output in zip(_head_names(self._outputs), outputs, strict=True)
+            for name, output in zip(self._names, outputs, strict=True)
         ]
         model = keras.Model(inputs, named)
         model.compile(
@@ -225,7 +249,7 @@ class KerasNetwork(TrainableNetwork):
     def _for_each_output(self, name: str, given: Any) -> list[Any]:
         if isinstance(given, dict):
             output = self.network_signature.output
-            names = sorted(output) if isinstance(output, dict) else _head_names(self._outputs)
+            names = sorted(output) if isinstance(output, dict) else self._names
             if sorted(given) != sorted(names):
                 raise PonderError(f"{name} has the keys {sorted(given)}, and the outputs {names}.")
             given = [given[key] for key in names]
@@ -243,9 +267,13 @@ def dense_model_of(network: Any) -> DenseModel | None:
     return None
 
 
-def _head_names(outputs: Sequence[TensorSignature]) -> list[str]:
+def _head_names(output: Nest) -> list[str]:
     """Name the heads, which names their losses in the metrics."""
-    names = ["policy" if tensor.logits else "value" for tensor in outputs]
+    tensors = nested.leaves(output)
+    keys = sorted(map(str, output)) if isinstance(output, dict) else []
+    if len(keys) == len(tensors) and all(map(str.isidentifier, keys)):
+        return keys
+    names = ["policy" if tensor.logits else "value" for tensor in tensors]
     unique = len(set(names)) == len(names)
     return names if unique else [f"output_{index}" for index in range(len(names))]
 

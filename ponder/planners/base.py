@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space
 
+from ponder.data.actions import Actions
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import NetworkSignature
-from ponder.models.base import Ints, Model, Positions
+from ponder.models.base import Model, Positions
 from ponder.networks.dense import DenseModel
 
 # Entered around each pass, for callbacks.
@@ -18,9 +19,9 @@ PassContext = Callable[[], AbstractContextManager[Any]]
 
 
 class Decisions(NamedTuple):
-    """For each of n roots, an action number and a row of each `agent_info` entry."""
+    """For each of n roots, an action (a number or a row) and a row of each `agent_info` entry."""
 
-    actions: Ints
+    actions: np.ndarray
     info: dict[str, np.ndarray]
 
 
@@ -53,6 +54,9 @@ class Search(abc.ABC):
 
 class Planner(abc.ABC):
     """A planning algorithm with its settings. Equal planners can run in lockstep."""
+
+    def require_suited(self, actions: Actions) -> None:  # noqa: B027
+        """Refuse actions that it cannot search with its settings."""
 
     @abc.abstractmethod
     def network_signature(

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space
 
 from ponder import streams
-from ponder.data.actions import DiscreteActions
+from ponder.data.actions import actions_of
 from ponder.data.outputs import read_output, read_outputs
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import (
@@ -54,7 +54,7 @@ class NewLeafRater(abc.ABC):
         self, observation_space: Space[Any], action_space: Space[Any]
     ) -> NetworkSignature | None:
         """Describe the network that it asks, if it asks one."""
-        output = self.network_output(DiscreteActions(action_space).n)
+        output = self.network_output(actions_of(action_space).n)
         if output is None:
             return None
         return NetworkSignature(space_signature(observation_space), output)
@@ -79,7 +79,7 @@ class RolloutNewLeafRater(NewLeafRater):
         rollouts = yield from model.roll_out(
             leaves,
             rows,
-            np.empty((len(rows), 0), np.int64),
+            model.actions.blank(len(rows), 0),
             self.rollout_time_limit,
             discount,
             streams.draw_seeds(seeds, rows),
@@ -103,7 +103,10 @@ class LeafValueRater(NewLeafRater):
 @gin.configurable
 @dataclasses.dataclass(frozen=True)
 class ValueNetworkNewLeafRater(NewLeafRater):
-    """Rates each action by its reward plus the discounted value of its child."""
+    """Rates each action by its reward plus the discounted value of its child.
+
+    Continuous actions cannot be listed, so there it rates the leaf by its own value.
+    """
 
     def network_output(self, n_actions: int) -> Any:
         return VALUE
@@ -111,6 +114,8 @@ class ValueNetworkNewLeafRater(NewLeafRater):
     def rate(
         self, leaves: Positions, model: Model, discount: float, seeds: Seeds
     ) -> Coroutine[Ratings]:
+        if model.actions.is_continuous:
+            return Ratings((yield from _values(leaves)))
         qualities = np.zeros(leaves.masks.shape)
         out_of_time = model.steps_left(leaves) == 0
         if out_of_time.any():

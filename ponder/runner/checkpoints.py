@@ -15,7 +15,6 @@ from ponder.networks.base import load_arrays, save_arrays
 from ponder.runner.disk import sync
 
 N_KEPT = 2
-NETWORK_FILE = "network.npz"
 
 
 class Checkpoints:
@@ -24,13 +23,13 @@ class Checkpoints:
     def __init__(self, run_path: Path) -> None:
         self._folder = run_path / "checkpoints"
 
-    def save(self, epoch: int, state: dict[str, Any], network: Network | None) -> None:
-        """Write a checkpoint, and only then delete old ones."""
+    def save(self, epoch: int, state: dict[str, Any], networks: dict[str, Network]) -> None:
+        """Write a checkpoint, with each network in its named file, and then delete old ones."""
         partial = self._folder / "partial"
         shutil.rmtree(partial, ignore_errors=True)
         try:
             partial.mkdir(parents=True)
-            _write(partial, state, network)
+            _write(partial, state, networks)
             partial.rename(self._folder / f"epoch-{epoch:08d}")
             sync(self._folder)
         except OSError as error:
@@ -79,7 +78,7 @@ def read_state(checkpoint: Path) -> dict[str, Any]:
     )
 
 
-def _write(folder: Path, state: dict[str, Any], network: Network | None) -> None:
+def _write(folder: Path, state: dict[str, Any], networks: dict[str, Network]) -> None:
     arrays: list[Any] = []
 
     def set_apart(value: Any) -> dict[str, int]:
@@ -94,8 +93,8 @@ def _write(folder: Path, state: dict[str, Any], network: Network | None) -> None
     text = json.dumps(state, default=set_apart, indent=1)
     (folder / "state.json").write_text(text, encoding="utf-8")
     save_arrays(folder / "arrays.npz", arrays)
-    if network is not None:
-        network.save(folder / NETWORK_FILE)
+    for name, network in networks.items():
+        network.save(folder / name)
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     sums = {path.relative_to(folder).as_posix(): _checksum(path) for path in files}
     (folder / "checksums.json").write_text(json.dumps(sums, indent=1), encoding="utf-8")

@@ -32,6 +32,7 @@ class Evaluator:
     env_class: Callable[..., Any]
     agent_class: Callable[[], Any]
     network_fn: Callable[[], Any]
+    model_network_fn: Callable[[], Any] | None
     time_limit: int | None
 
     def make_env(self, **kwargs: Any) -> Any:
@@ -44,16 +45,26 @@ class Evaluator:
         with gin.config_scope(EVALUATION_SCOPE):
             return self.agent_class().for_evaluation(search)
 
-    def evaluate(self, network: Any, n_episodes: int, seed: int, search: bool = True) -> Evaluation:
-        """Play `n_episodes` with `network`, which is None for an agent that needs none."""
+    def stepper(
+        self, env_class: Any, agent_class: Any, n_envs: int, seed: int
+    ) -> LocalBatchStepper:
+        """Make a stepper over the run's networks."""
+        return LocalBatchStepper(
+            env_class,
+            agent_class,
+            self.network_fn,
+            n_envs,
+            model_network_fn=self.model_network_fn,
+            seed=seed,
+        )
+
+    def evaluate(self, n_episodes: int, seed: int, search: bool = True) -> Evaluation:
+        """Play `n_episodes`."""
         require_count("episodes", n_episodes)
         n_batches = math.ceil(n_episodes / MAX_ENVS)
         n_envs = math.ceil(n_episodes / n_batches)
-        network_fn = self.network_fn if network is None else lambda: network
         episodes = []
-        with LocalBatchStepper(
-            self.make_env, lambda: self.make_agent(search), network_fn, n_envs, seed=seed
-        ) as stepper:
+        with self.stepper(self.make_env, lambda: self.make_agent(search), n_envs, seed) as stepper:
             for _ in range(n_batches):
                 batch = stepper.run_episode_batch(None, time_limit=self.time_limit)
                 episodes += [_without_observations(episode) for episode in batch]

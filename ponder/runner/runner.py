@@ -24,10 +24,11 @@ from ponder.errors import (
     require_range,
 )
 from ponder.networks import KerasNetwork
-from ponder.runner.checkpoints import NETWORK_FILE, Checkpoints, read_state
+from ponder.runner.checkpoints import Checkpoints, read_state
 from ponder.runner.evaluation import Evaluation, Evaluator
 from ponder.runner.folder import RunFolder, new_run_path
 from ponder.runner.interrupts import Interrupts
+from ponder.runner.learners import Learner
 from ponder.runner.loggers import Logger, Metrics
 from ponder.runner.metrics import cost_metrics, episode_metrics
 from ponder.runner.terminal import TerminalLogger
@@ -36,6 +37,7 @@ from ponder.trainers import SupervisedTrainer
 
 # Each use of randomness gets its own branch of the run's seed.
 _NETWORK, _TRAINER, _COLLECTION, _PERIODIC_EVALUATION, _EVALUATION = range(5)
+_MODEL_NETWORK, _MODEL_TRAINER = range(5, 7)
 
 
 @gin.configurable
@@ -50,6 +52,9 @@ class Runner:
         network_class: Is given the agent's network signature, as is `trainer_class`.
         n_epochs: None runs until stopped.
         n_precollect_epochs: How many of the first epochs do not train.
+        model_network_class: Likewise for the agent's learned model, as is
+            `model_trainer_class`. By default, those that suit it. A model trainer with a
+            `join(agent, network, model_network)` method trains the agent's network as well.
         seed: By default, the stored one when resuming, and else a random one.
         checkpoint_seconds: The least time between checkpoints. One is also written
             at exit.
@@ -58,7 +63,7 @@ class Runner:
         resume: Whether to continue the run in `output_dir`.
 
     Attributes:
-        network: The network being trained, or None.
+        network: The network being trained, or None. `model_network` is the learned model's.
         epoch: How many epochs are done.
     """
 
@@ -75,6 +80,8 @@ class Runner:
         n_precollect_epochs: int = 0,
         episode_time_limit: int | None = None,
         *,
+        model_network_class: Callable[..., Any] | None = None,
+        model_trainer_class: Callable[..., Any] | None = None,
         seed: int | None = None,
         checkpoint_seconds: float = 60.0,
         evaluate_every: int | None = None,
@@ -86,6 +93,8 @@ class Runner:
         require_callable("agent_class", agent_class)
         require_callable("network_class", network_class)
         require_callable("trainer_class", trainer_class or SupervisedTrainer)
+        require_callable("model_network_class", model_network_class or KerasNetwork)
+        require_callable("model_trainer_class", model_trainer_class or SupervisedTrainer)
         require_callable("batch_stepper_class", batch_stepper_class)
         require_callables("logger_classes", logger_classes)
         require_count("n_envs", n_envs)
@@ -111,16 +120,32 @@ class Runner:
         self._n_epochs, self._n_precollect_epochs = n_epochs, n_precollect_epochs
         self._checkpoint_seconds, self._resume = checkpoint_seconds, resume
         self._evaluate_every, self._n_evaluation_episodes = (evaluate_every, n_evaluation_episodes)
-        self._logger_classes, self._trainer_class = logger_classes, trainer_class
+        self._logger_classes, self._agent_class = logger_classes, agent_class
 
-        self._signature = _check_agent_in_env(agent_class(), env_class())
-        network_fn = functools.partial(network_class, self._signature)
-        self.network = None if self._signature is None else network_fn()
-        if hasattr(self.network, "reseed"):
-            self.network.reseed(self._seed_for(_NETWORK))  # type: ignore[union-attr]
-        self.evaluator = Evaluator(env_class, agent_class, network_fn, episode_time_limit)
+        signature, model_signature = _check_agent_in_env(agent_class(), env_class())
+        own = Learner("", signature, network_class, trainer_class, self._seed_for(_NETWORK))
+        model = Learner.of_model(
+            model_signature,
+            model_network_class,
+            model_trainer_class,
+            self._seed_for(_MODEL_NETWORK),
+        )
+        self._learners = own, model
+        self.network, self.model_network = own.network, model.network
+        self.evaluator = Evaluator(
+            env_class,
+            agent_class,
+            own.shared_network_fn(),
+            model.shared_network_fn(),
+            episode_time_limit,
+        )
         self._make_stepper = functools.partial(
-            batch_stepper_class, env_class, agent_class, network_fn, n_envs
+            batch_stepper_class,
+            env_class,
+            agent_class,
+            own.network_fn,
+            n_envs,
+            model_network_fn=model.network_fn,
         )
 
     def run(self, config: Config | None = None, name: str = "run", quiet: bool = False) -> None:
@@ -132,11 +157,10 @@ class Runner:
             quiet: Whether to leave the terminal alone.
         """
         config = config or Config(gin.config_str())
-        self._trainer = self._make_trainer()
+        self._make_trainers()
         loggers: list[Logger] = [] if quiet else [TerminalLogger()]
         loggers += [logger_class() for logger_class in self._logger_classes]
-        # Building the network now finds a faulty model before any folder is made.
-        getattr(self.network, "params", None)
+        self._params()  # Builds the networks, to find a faulty one before any folder is made.
         self.output_dir = self.output_dir or new_run_path(name)
         with contextlib.ExitStack() as exits:
             exits.enter_context(self._folder.locked(self._resume))
@@ -158,7 +182,7 @@ class Runner:
 
     def evaluate(self, episodes: int = 100, seed: int = 0, search: bool = True) -> Evaluation:
         """Play episodes that no run trains on, with no exploration."""
-        return self.evaluator.evaluate(self.network, episodes, evaluation_seed(seed), search)
+        return self.evaluator.evaluate(episodes, evaluation_seed(seed), search)
 
     @property
     def _folder(self) -> RunFolder:
@@ -168,13 +192,19 @@ class Runner:
     def _seed_for(self, *purpose: int) -> int:
         return derive_seeds(self.seed, *purpose)[0]
 
-    def _make_trainer(self) -> Any:
-        if self._trainer_class is None or not hasattr(self.network, "train"):
-            return None
-        trainer = self._trainer_class(self._signature)
-        if hasattr(trainer, "reseed"):
-            trainer.reseed(self._seed_for(_TRAINER))
-        return trainer
+    def _make_trainers(self) -> None:
+        own, model = self._learners
+        model.make_trainer()
+        if hasattr(model.trainer, "join"):
+            model.trainer.join(self._agent_class(), own.network, model.network)
+        elif hasattr(own.network, "train"):
+            own.make_trainer()
+        for learner, purpose in ((own, _TRAINER), (model, _MODEL_TRAINER)):
+            if hasattr(learner.trainer, "reseed"):
+                learner.trainer.reseed(self._seed_for(purpose))
+
+    def _params(self) -> list[Any]:
+        return [learner.params for learner in self._learners]
 
     def _loop(self, loggers: Sequence[Logger]) -> None:
         saved_epoch, saved_at, between_epochs = self.epoch, time.monotonic(), True
@@ -200,21 +230,15 @@ class Runner:
     def _collect(self) -> list[Any]:
         self._stepper.batch_number = self.epoch
         return self._stepper.run_episode_batch(
-            getattr(self.network, "params", None),
-            epoch=self.epoch,
-            time_limit=self.evaluator.time_limit,
+            *self._params(), epoch=self.epoch, time_limit=self.evaluator.time_limit
         )
 
     def _learn(self, episodes: list[Any]) -> Metrics:
         metrics = episode_metrics(episodes)
         self._env_steps += sum(len(e.transition_batch.reward) for e in episodes)
         start = time.perf_counter()
-        if self._trainer is not None:
-            for episode in episodes:
-                self._trainer.add_episode(episode)
-            if self.epoch >= self._n_precollect_epochs:
-                losses = self._trainer.train_epoch(self.network) or {}
-                metrics |= {name: float(loss) for name, loss in losses.items()}
+        for learner in self._learners:
+            metrics |= learner.learn(episodes, train=self.epoch >= self._n_precollect_epochs)
         metrics |= cost_metrics(self._stepper.stats)
         metrics["train_seconds"] = time.perf_counter() - start
         every, done = self._evaluate_every, self.epoch + 1
@@ -230,19 +254,16 @@ class Runner:
             self.evaluator.make_agent(search=False)
             modes["eval_network"] = False
         for prefix, search in modes.items():
-            result = self.evaluator.evaluate(
-                self.network, self._n_evaluation_episodes, seed, search
-            )
+            result = self.evaluator.evaluate(self._n_evaluation_episodes, seed, search)
             metrics[f"{prefix}_return_mean"] = result.return_mean
             metrics[f"{prefix}_solved_rate"] = result.solved_rate  # type: ignore[assignment]
         return metrics | {"eval_seconds": time.perf_counter() - start}
 
     def _save(self) -> None:
-        state = {"epoch": self.epoch, "env_steps": self._env_steps}
-        if hasattr(self._trainer, "get_state"):
-            state["trainer"] = self._trainer.get_state()
+        own, model = self._learners
+        state = {"epoch": self.epoch, "env_steps": self._env_steps} | own.state() | model.state()
         self._folder.sync_metrics()
-        Checkpoints(self._folder.path).save(self.epoch, state, self.network)
+        Checkpoints(self._folder.path).save(self.epoch, state, own.files() | model.files())
 
     def _restore(self) -> None:
         checkpoints = Checkpoints(self._folder.path)
@@ -250,11 +271,17 @@ class Runner:
             return
         state = read_state(latest)
         self.epoch, self._env_steps = state["epoch"], state["env_steps"]
-        if self.network is not None:
-            self.network.restore(latest / NETWORK_FILE)
-        if "trainer" in state:
-            self._trainer.set_state(state["trainer"])
+        for learner in self._learners:
+            learner.restore(latest, state)
         checkpoints.set_aside_after(latest)
+
+    def _load_networks(self, run_path: Path) -> None:
+        if self.network is None and self.model_network is None:
+            return
+        if (latest := Checkpoints(run_path).latest()) is None:
+            raise PonderError(f"{run_path} has no checkpoint yet.")
+        for learner in self._learners:
+            learner.restore(latest, {})
 
 
 def evaluation_seed(seed: int) -> int:
@@ -263,8 +290,8 @@ def evaluation_seed(seed: int) -> int:
     return derive_seeds(seed, _EVALUATION)[0]
 
 
-def _check_agent_in_env(agent: Any, env: Any) -> Any:
-    """Return the agent's network signature, or say why it cannot play in `env`."""
+def _check_agent_in_env(agent: Any, env: Any) -> tuple[Any, Any]:
+    """Return the signatures of the agent's network and its model's, if it can play in `env`."""
     try:
         if not hasattr(agent, "solve") or not hasattr(env, "step"):
             made = f"a {type(agent).__name__} and a {type(env).__name__}"
@@ -273,7 +300,9 @@ def _check_agent_in_env(agent: Any, env: Any) -> Any:
             )
         if isinstance(agent, PlanningAgent):
             PlanningGroup([agent], [env])
-        return agent.network_signature(env.observation_space, env.action_space)
+        spaces = env.observation_space, env.action_space
+        of_model = getattr(agent, "model_network_signature", lambda *_: None)
+        return agent.network_signature(*spaces), of_model(*spaces)
     finally:
         if hasattr(env, "close"):
             env.close()

@@ -11,7 +11,6 @@ from typing import Any
 from ponder.config import Config
 from ponder.config.loading import Source
 from ponder.errors import PonderError
-from ponder.runner.checkpoints import NETWORK_FILE, Checkpoints
 from ponder.runner.evaluation import Evaluation
 from ponder.runner.folder import RunFolder
 from ponder.runner.interrupts import Interrupted
@@ -70,6 +69,11 @@ class Run:
         with self._runner() as runner:
             return runner.network
 
+    def model_network(self) -> Any:
+        """Load its learned model's network likewise."""
+        with self._runner() as runner:
+            return runner.model_network
+
     def evaluate(self, episodes: int = 100, seed: int = 0, search: bool = True) -> Evaluation:
         """Measure the trained agent on fresh episodes."""
         with self._runner() as runner:
@@ -83,10 +87,8 @@ class Run:
     def _runner(self, trained: bool = True) -> Iterator[Runner]:
         with self.configured():
             runner = Runner(output_dir=None, seed=self.seed, resume=False)
-            if trained and runner.network is not None:
-                if (latest := Checkpoints(self.path).latest()) is None:
-                    raise PonderError(f"{self.path} has no checkpoint yet.")
-                runner.network.restore(latest / NETWORK_FILE)
+            if trained:
+                runner._load_networks(self.path)
             yield runner
 
 

@@ -13,7 +13,7 @@ from rich.text import Text
 from ponder.runner.loggers import Logger, Metrics
 
 _IN_LINES = (
-    *("env_steps", "return_mean", "solved_rate", "loss"),
+    *("env_steps", "return_mean", "solved_rate", "loss", "model_error_1"),
     *("eval_return_mean", "eval_network_return_mean"),
 )
 _BARS = "▁▂▃▄▅▆▇█"

@@ -2,15 +2,23 @@
 
 from ponder.trainers import targets
 from ponder.trainers.base import Trainer
+from ponder.trainers.dynamics import DynamicsTrainer
+from ponder.trainers.muzero import MuZeroTrainer
+from ponder.trainers.prioritized import PrioritizedReplay
 from ponder.trainers.replay import BalancedReplay, UniformReplay
+from ponder.trainers.replay_buffer import TransitionBuffer
 from ponder.trainers.supervised import SupervisedTrainer
 from ponder.trainers.td import TDTrainer
 
 __all__ = [
     "BalancedReplay",
+    "DynamicsTrainer",
+    "MuZeroTrainer",
+    "PrioritizedReplay",
     "SupervisedTrainer",
     "TDTrainer",
     "Trainer",
+    "TransitionBuffer",
     "UniformReplay",
     "targets",
 ]

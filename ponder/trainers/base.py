@@ -11,6 +11,8 @@ from ponder.data import Episode, NetworkSignature, TensorSignature, nested
 from ponder.data.nested import Nest
 from ponder.errors import PonderError, require_count
 from ponder.networks import TrainableNetwork
+from ponder.networks.base import Batch
+from ponder.planners.sampling import action_probabilities
 from ponder.trainers.replay import Replay
 from ponder.trainers.targets import Target
 
@@ -72,9 +74,27 @@ class ReplayTrainer(Trainer):
     def set_state(self, state: dict[str, Any]) -> None:
         self.replay.set_state(state["replay"])
 
-    @abc.abstractmethod
-    def _batch(self, network: TrainableNetwork) -> tuple[Nest, Nest]:
-        """Draw the inputs and targets of one training step."""
+    def _batch(self, network: TrainableNetwork) -> Batch:
+        ids = self.replay.draw(self._batch_size)
+        inputs, targets = self._examples(self.replay.take(ids), network)
+        if not self.replay.is_prioritized:
+            return inputs, targets
+        weights = self.replay.weights(ids)
+        self.replay.set_errors(ids, self._errors(network.predict(inputs), targets))
+        return inputs, targets, weights
+
+    def _examples(self, rows: Nest, network: TrainableNetwork) -> tuple[Nest, Nest]:
+        """Turn rows of the buffer into inputs and targets."""
+        return rows
+
+    def _errors(self, outputs: Nest, targets: Nest) -> np.ndarray:
+        """Say how wrong the first output is on each row."""
+        head, output, target = (
+            nested.leaves(nest)[0] for nest in (self.network_signature.output, outputs, targets)
+        )
+        if head.logits:
+            output = action_probabilities(output, np.ones(output.shape, bool))
+        return np.abs(output - target).reshape(len(target), -1).mean(axis=1)
 
 
 def match_targets(targets: Nest, outputs: list[TensorSignature]) -> list[Target]:

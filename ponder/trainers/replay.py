@@ -5,20 +5,32 @@ from typing import Any
 
 import gin
 import numpy as np
+from numpy.typing import NDArray
 
-from ponder.data import Episode, nested
+from ponder.data import Episode, TensorSignature, nested
 from ponder.data.nested import Nest
 from ponder.errors import PonderError, require_count
-from ponder.trainers.ring import Ring, require_room
+from ponder.trainers.ring import Ring, allocate
+
+Ids = NDArray[np.int64]
+# Every row also says how many more of its episode follow it.
+_N_FOLLOWING = TensorSignature((), np.int32)
 
 
 class Replay:
     """Keeps rows in buckets of equal capacity, and samples each bucket equally.
 
+    A row's id holds until more rows are added.
+
     Args:
         signature: A nest of `TensorSignature` for one row. Text is not kept, and is
             sampled as None.
+
+    Attributes:
+        is_prioritized: Whether it has use for `set_errors`.
     """
+
+    is_prioritized = False
 
     def __init__(self, signature: Nest, capacity: int, n_buckets: int, seed: int | None) -> None:
         require_count("n_buckets", n_buckets)
@@ -26,8 +38,11 @@ class Replay:
         self._signature = signature
         self._kept = [tensor.is_numeric for tensor in nested.leaves(signature)]
         columns = [tensor for tensor in nested.leaves(signature) if tensor.is_numeric]
-        require_room(columns, capacity)
-        self._rings = [Ring(columns, capacity // n_buckets) for _ in range(n_buckets)]
+        self._ring_size = capacity // n_buckets
+        arrays = allocate([*columns, _N_FOLLOWING], self._ring_size * n_buckets)
+        *self._columns, self._n_following = arrays
+        shares = zip(*(np.split(array, n_buckets) for array in arrays), strict=True)
+        self._rings = list(map(Ring, shares))
         self._rng = np.random.default_rng(seed)
 
     def __len__(self) -> int:
@@ -37,25 +52,55 @@ class Replay:
         """Restart the stream that samples."""
         self._rng = np.random.default_rng(seed)
 
-    def add(self, rows: Nest, episode: Episode | None = None) -> None:
-        """Add a batch of rows that were made from `episode`."""
-        batches = nested.leaves_like(self._signature, rows)
-        kept = [batch for batch, keep in zip(batches, self._kept, strict=True) if keep]
-        self._rings[self._bucket(episode)].add(kept)
+    def add(self, rows: Nest, episode: Episode | None = None) -> Ids:
+        """Add the consecutive steps of one episode, and return the ids of those kept."""
+        batches, bucket = self._kept_batches(rows), self._bucket(episode)
+        n_following = np.arange(len(np.atleast_1d(batches[0])))[::-1]
+        return self._rings[bucket].add([*batches, n_following]) + bucket * self._ring_size
 
     def sample(self, batch_size: int) -> Nest:
         """Draw rows with replacement."""
-        if not (filled := [ring for ring in self._rings if ring.size]):
+        return self.take(self.draw(batch_size))
+
+    def sample_sequences(self, batch_size: int, length: int) -> tuple[Nest, NDArray[np.bool_]]:
+        """Draw rows, and return their `sequences`."""
+        return self.sequences(self.draw(batch_size), length)
+
+    def draw(self, batch_size: int) -> Ids:
+        """Draw the ids of rows, with replacement."""
+        require_count("batch_size", batch_size, minimum=0)
+        if not len(self):
             raise PonderError("Cannot sample from an empty replay buffer.")
-        turns = np.arange(batch_size) + self._rng.integers(len(filled))
-        counts = np.bincount(turns % len(filled), minlength=len(filled))
-        parts = [
-            ring.take(self._rng.integers(ring.size, size=count))
-            for ring, count in zip(filled, counts, strict=True)
-        ]
-        columns = map(np.concatenate, zip(*parts, strict=True))
+        return self._draw(batch_size)
+
+    def take(self, ids: Ids) -> Nest:
+        """Copy out rows. Each array's shape begins with that of `ids`."""
+        columns = (column.take(ids, axis=0) for column in self._columns)
         leaves = [next(columns) if keep else None for keep in self._kept]
         return nested.rebuild(self._signature, leaves)
+
+    def overwrite(self, ids: Ids, rows: Nest) -> None:
+        """Change rows in place."""
+        for column, batch in zip(self._columns, self._kept_batches(rows), strict=True):
+            column[ids] = batch
+
+    def sequences(self, ids: Ids, length: int) -> tuple[Nest, NDArray[np.bool_]]:
+        """Return the rows from each of `ids` on, [n, length, ...], and which of them are real.
+
+        Past its episode's end, a sequence repeats the last step, flagged False.
+        """
+        require_count("length", length)
+        offsets, n_following = np.arange(length), self._n_following[ids, None]
+        buckets, rows = np.divmod(ids[:, None], self._ring_size)
+        rows = (rows + np.minimum(offsets, n_following)) % self._ring_size
+        return self.take(buckets * self._ring_size + rows), offsets <= n_following
+
+    def weights(self, ids: Ids) -> NDArray[np.float64]:
+        """Return how much each of a batch's rows should count in a loss."""
+        return np.ones(len(ids))
+
+    def set_errors(self, ids: Ids, errors: np.ndarray) -> None:
+        """Be told how wrong the network is on these rows."""
 
     def get_state(self) -> dict[str, Any]:
         """Return the rows and the random state, for a checkpoint."""
@@ -67,6 +112,23 @@ class Replay:
         for ring, ring_state in zip(self._rings, state["rings"], strict=True):
             ring.set_state(ring_state)
         self._rng.bit_generator.state = state["rng"]
+
+    def _draw(self, batch_size: int) -> Ids:
+        filled = [bucket for bucket, ring in enumerate(self._rings) if ring.size]
+        turns = np.arange(batch_size) + self._rng.integers(len(filled))
+        counts = np.bincount(turns % len(filled), minlength=len(filled))
+        parts = [
+            bucket * self._ring_size + self._rng.integers(self._rings[bucket].size, size=count)
+            for bucket, count in zip(filled, counts, strict=True)
+        ]
+        return np.concatenate(parts)
+
+    def _kept_batches(self, rows: Nest) -> list[Any]:
+        try:
+            batches = nested.leaves_like(self._signature, rows)
+        except ValueError as error:
+            raise PonderError(f"The rows are not arranged as the buffer's are: {error}") from None
+        return [batch for batch, keep in zip(batches, self._kept, strict=True) if keep]
 
     def _bucket(self, episode: Episode | None) -> int:
         return 0

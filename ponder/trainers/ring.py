@@ -11,21 +11,20 @@ from ponder.errors import PonderError, require_memory
 
 
 class Ring:
-    """Keeps the latest `capacity` rows of several arrays, each in its own dtype.
+    """Keeps the latest rows that it was given in `arrays`, which have one length.
 
     Attributes:
         cursor: Where the next row goes.
         size: How many rows are filled.
     """
 
-    def __init__(self, columns: Sequence[TensorSignature], capacity: int) -> None:
-        self.arrays = [np.zeros((capacity, *c.shape), c.dtype) for c in columns]
-        self.capacity = capacity
+    def __init__(self, arrays: Sequence[np.ndarray]) -> None:
+        self.arrays, self.capacity = arrays, len(arrays[0])
         self.cursor = self.size = 0
 
-    def add(self, batches: Sequence[np.ndarray]) -> None:
-        """Write rows at the cursor, wrapping around. A bad batch changes nothing."""
-        n = len(batches[0])
+    def add(self, batches: Sequence[np.ndarray]) -> np.ndarray:
+        """Write rows at the cursor, wrapping, and say where. A bad batch changes nothing."""
+        n = len(np.atleast_1d(batches[0]))
         expected = [(n, *array.shape[1:]) for array in self.arrays]
         if (shapes := [np.shape(batch) for batch in batches]) != expected:
             raise PonderError(f"The buffer takes arrays of shapes {expected}, not {shapes}.")
@@ -36,10 +35,7 @@ class Ring:
             array[rows] = batch[n - len(kept) :]
         self.cursor = (self.cursor + n) % self.capacity
         self.size = min(self.size + n, self.capacity)
-
-    def take(self, rows: np.ndarray) -> list[np.ndarray]:
-        """Copy out some rows."""
-        return [array.take(rows, axis=0) for array in self.arrays]
+        return rows
 
     def get_state(self) -> dict[str, Any]:
         """Return the filled rows, uncopied, and the cursor."""
@@ -52,9 +48,10 @@ class Ring:
         self.cursor = state["cursor"]
 
 
-def require_room(columns: Sequence[TensorSignature], capacity: int) -> None:
-    """Refuse a buffer that could never be filled."""
+def allocate(columns: Sequence[TensorSignature], capacity: int) -> list[np.ndarray]:
+    """Make a buffer's arrays, or refuse one that could never be filled."""
     row_bytes = sum(math.prod(c.shape) * c.dtype.itemsize for c in columns)
     require_memory(
         f"A replay buffer of {capacity:,} rows", capacity * row_bytes, "Lower its capacity."
     )
+    return [np.zeros((capacity, *column.shape), column.dtype) for column in columns]

@@ -8,7 +8,6 @@ import gin
 from ponder.data import Episode, NetworkSignature, TensorSignature, nested
 from ponder.data.nested import Nest
 from ponder.errors import PonderError
-from ponder.networks import TrainableNetwork
 from ponder.trainers import targets
 from ponder.trainers.base import ReplayTrainer, compute_target, match_targets
 from ponder.trainers.replay import Replay, UniformReplay
@@ -51,9 +50,6 @@ class SupervisedTrainer(ReplayTrainer):
         ]
         outputs = nested.rebuild(self.network_signature.output, labels)
         self.replay.add((episode.transition_batch.observation, outputs), episode)
-
-    def _batch(self, network: TrainableNetwork) -> tuple[Nest, Nest]:
-        return self.replay.sample(self._batch_size)
 
 
 def default_target(output: TensorSignature) -> targets.Target:

@@ -6,7 +6,7 @@ from typing import Any
 import gin
 import numpy as np
 
-from ponder.data import Episode, NetworkSignature, TensorSignature, nested
+from ponder.data import Episode, NetworkSignature, nested
 from ponder.data.nested import Nest
 from ponder.data.signatures import VALUE
 from ponder.errors import PonderError, require_count, require_range
@@ -14,6 +14,28 @@ from ponder.networks import Network, TrainableNetwork
 from ponder.trainers.base import ReplayTrainer, compute_target, match_targets
 from ponder.trainers.replay import Replay, UniformReplay
 from ponder.trainers.supervised import default_target
+
+
+def n_step_signature(observation: Nest) -> dict[str, Any]:
+    """Describe a row of `n_step_rows`."""
+    return {"observation": observation, "rewards": VALUE, "later": observation, "weight": VALUE}
+
+
+def n_step_rows(episode: Episode, n_steps: int, discount: float) -> dict[str, Any]:
+    """Return rows whose value target is `rewards` + `weight` × the value of `later`."""
+    steps = episode.transition_batch
+    n = len(steps.reward)
+    last = np.minimum(np.arange(n) + n_steps, n) - 1
+    rewards = np.convolve(steps.reward[::-1], discount ** np.arange(min(n_steps, n)))[:n][::-1]
+    weights = float(discount) ** (last + 1 - np.arange(n))
+    if not episode.truncated:
+        weights[last == n - 1] = 0.0
+    return {
+        "observation": steps.observation,
+        "rewards": rewards[:, None],
+        "later": nested.take(steps.next_observation, last),
+        "weight": weights[:, None],
+    }
 
 
 @gin.configurable
@@ -52,38 +74,19 @@ class TDTrainer(ReplayTrainer):
         if other_targets is None:
             other_targets = [default_target(output) for output in self._others]
         self._other_targets = match_targets(other_targets, self._others)
-        row = {
-            "observation": network_signature.input,
-            "rewards": VALUE,
-            "later": network_signature.input,
-            "weight": TensorSignature((1,)),
-            "others": self._others,
-        }
+        row = n_step_signature(network_signature.input) | {"others": self._others}
         super().__init__(network_signature, row, replay_class, batch_size, n_steps_per_epoch, seed)
         self._horizon, self._discount, self._polyak = n_steps, discount, polyak
         self._target_network: Network | None = None
         self._target_weights: list[np.ndarray] | None = None
 
     def add_episode(self, episode: Episode) -> None:
-        steps = episode.transition_batch
-        n = len(steps.reward)
-        last = np.minimum(np.arange(n) + self._horizon, n) - 1
-        discounts = self._discount ** np.arange(min(self._horizon, n))
-        rewards = np.convolve(steps.reward[::-1], discounts)[:n][::-1]
-        weights = float(self._discount) ** (last + 1 - np.arange(n))
-        if not episode.truncated:
-            weights[last == n - 1] = 0.0
-        row = {
-            "observation": steps.observation,
-            "rewards": rewards[:, None],
-            "later": nested.take(steps.next_observation, last),
-            "weight": weights[:, None],
-            "others": [
-                compute_target(function, output, episode)
-                for function, output in zip(self._other_targets, self._others, strict=True)
-            ],
-        }
-        self.replay.add(row, episode)
+        others = [
+            compute_target(function, output, episode)
+            for function, output in zip(self._other_targets, self._others, strict=True)
+        ]
+        rows = n_step_rows(episode, self._horizon, self._discount)
+        self.replay.add(rows | {"others": others}, episode)
 
     def get_state(self) -> dict[str, Any]:
         return super().get_state() | {"target_weights": self._target_weights}
@@ -92,8 +95,7 @@ class TDTrainer(ReplayTrainer):
         super().set_state(state)
         self._target_weights = state["target_weights"]
 
-    def _batch(self, network: TrainableNetwork) -> tuple[Nest, Nest]:
-        row = self.replay.sample(self._batch_size)
+    def _examples(self, row: Nest, network: TrainableNetwork) -> tuple[Nest, Nest]:
         judge = network if self._polyak is None else self._follow(network, self._polyak)
         later_value = nested.leaves(judge.predict(row["later"]))[0]
         labels = [row["rewards"] + row["weight"] * later_value, *row["others"]]

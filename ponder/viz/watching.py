@@ -10,7 +10,6 @@ from gymnasium.error import DependencyNotInstalled
 
 from ponder.agents import AgentCallback, OnlineAgent
 from ponder.agents.planning import PlanningAgent
-from ponder.batch_steppers import LocalBatchStepper
 from ponder.data import Episode
 from ponder.data.observations import object_array
 from ponder.envs.imagination import NO_LIMIT
@@ -26,12 +25,8 @@ def watch_episode(runner: Runner, callback: AgentCallback, seed: int, search: bo
         raise PonderError(f"Only an OnlineAgent can be recorded, not {type(agent).__name__}.")
     callback.agent = agent
     agent.callbacks.append(callback)
-    with LocalBatchStepper(
-        lambda: _renderable(evaluator.make_env),
-        lambda: agent,
-        evaluator.network_fn if runner.network is None else lambda: runner.network,
-        n_envs=1,
-        seed=evaluation_seed(seed),
+    with evaluator.stepper(
+        lambda: _renderable(evaluator.make_env), lambda: agent, 1, evaluation_seed(seed)
     ) as stepper:
         return stepper.run_episode_batch(None, time_limit=evaluator.time_limit)[0]
 
@@ -50,12 +45,13 @@ def render(env: Any) -> Any:
 def visiting(agent: PlanningAgent, states: Sequence[Any], observation: Any) -> Iterator[Any]:
     """Give an iterator that puts the agent's env in each imagined state in turn.
 
-    It is empty for a simulator whose picture a restore does not bring back.
+    It is empty for a learned model, and for a simulator whose picture a restore does not
+    bring back.
     """
     assert agent._group is not None
     model, seats = agent._group.search.model, np.array([agent._seat])
     stack = getattr(agent.env, "stack", None)
-    if stack and not stack.snapshots[-1].restores_picture:
+    if agent._is_learned or (stack and not stack.snapshots[-1].restores_picture):
         states = []
     with model.imagine(seats, [observation], [NO_LIMIT]) as root:
         yield (model.lend(root._replace(states=object_array([state])), 0, 0) for state in states)

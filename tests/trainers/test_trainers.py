@@ -42,11 +42,11 @@ def test_targets_by_hand():
 
 @given(capacity=st.integers(1, 8), sizes=st.lists(st.integers(0, 20), max_size=6))
 def test_the_ring_keeps_the_latest_rows_in_place(capacity, sizes):
-    ring, total = Ring([TensorSignature((), np.uint8)], capacity), 0
+    ring, total = Ring([np.zeros(capacity, np.uint8)]), 0
     for size in sizes:
         ring.add([np.arange(total, total + size)])
         total += size
-    (rows,) = ring.take(np.arange(ring.size))
+    rows = ring.arrays[0][: ring.size]
     assert rows.dtype == np.uint8 and ring.cursor == total % capacity
     assert rows.tolist() == sorted(range(total)[-capacity:], key=lambda n: n % capacity)
 
@@ -127,7 +127,7 @@ def test_a_keras_network_learns_a_chains_values(trainer_class):
         ({"target": targets.target_value}, r"needs agent_info\['value'\]"),
         ({"target": targets.target_solved}, "solved"),
         ({"target": lambda episode: [[np.nan]]}, "NaN"),
-        ({"replay_class": partial(UniformReplay, capacity=10**13)}, "need 120,000.0 GB"),
+        ({"replay_class": partial(UniformReplay, capacity=10**13)}, "need 160,000.0 GB"),
         ({"batch_size": 0}, "batch_size"),
     ],
 )

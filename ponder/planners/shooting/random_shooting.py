@@ -11,8 +11,7 @@ import numpy as np
 from gymnasium import Space
 
 from ponder._jit import kernel, user_function
-from ponder.data import nested
-from ponder.data.actions import DiscreteActions
+from ponder.data.actions import Actions, actions_of
 from ponder.data.outputs import read_output, read_outputs
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import VALUE, NetworkSignature, logits_signature, space_signature
@@ -28,6 +27,7 @@ from ponder.models.base import Floats, Ints, Model, Positions, Seeds
 from ponder.planners.base import Decisions, PassContext, Planner, Search
 from ponder.planners.sampling import action_probabilities, sample_actions
 from ponder.planners.selection import puct
+from ponder.planners.shooting.rollouts import rollout_returns
 from ponder.streams import draw_seeds, draw_uniforms
 
 # How many rollouts the bandit allots before it looks at their returns.
@@ -75,6 +75,13 @@ class ShootingPlanner(Planner):
                 f"not {self.rollout_policy!r}."
             )
 
+    def require_suited(self, actions: Actions) -> None:
+        if actions.is_continuous and (self.rollout_policy or self.allocation != "uniform"):
+            raise PonderError(
+                f"rollout_policy and allocation need discrete actions, not {actions.space}. "
+                "CEMAgent and MPPIAgent concentrate their rollouts in a Box."
+            )
+
     def heads(self, n_actions: int) -> tuple[Any, ...]:
         """List the network's outputs: the value, then the logits, where used."""
         value = (VALUE,) * self.bootstrap
@@ -83,7 +90,7 @@ class ShootingPlanner(Planner):
     def network_signature(
         self, observation_space: Space[Any], action_space: Space[Any]
     ) -> NetworkSignature | None:
-        if not (heads := self.heads(DiscreteActions(action_space).n)):
+        if not (heads := self.heads(actions_of(action_space).n)):
             return None
         output = heads if len(heads) > 1 else heads[0]
         return NetworkSignature(space_signature(observation_space), output)
@@ -106,6 +113,9 @@ class ShootingSearch(Search):
         self._heads = planner.heads(model.actions.n)
 
     def plan(self, roots: Positions, each_pass: PassContext | None = None) -> Coroutine[Decisions]:
+        each_pass = each_pass or contextlib.nullcontext
+        if self.model.actions.is_continuous:
+            return (yield from self._plan_continuous(roots, each_pass))
         planner, (n, n_actions) = self._planner, roots.masks.shape
         bandit = planner.allocation == "puct"
         priors = roots.masks / roots.masks.sum(axis=1, keepdims=True)
@@ -129,7 +139,7 @@ class ShootingSearch(Search):
             else:
                 turns = np.arange(size) % n_legal[:, None]
                 firsts = np.take_along_axis(orders, turns, axis=1)
-            with each_pass() if each_pass else contextlib.nullcontext():
+            with each_pass():
                 returns[:, start:stop] = yield from self._roll_out(roots, firsts[:, start:stop])
             counts, qualities = self._aggregate(firsts[:, :stop], returns[:, :stop])
 
@@ -143,25 +153,32 @@ class ShootingSearch(Search):
         }
         return Decisions(orders[np.arange(n), best], info)
 
+    def _plan_continuous(self, roots: Positions, each_pass: PassContext) -> Coroutine[Decisions]:
+        """No two rollouts share a first action, so the best one's is played."""
+        n, n_each = len(roots.seats), self._planner.n_rollouts
+        firsts = self.model.actions.draw(self.streams, roots.seats.repeat(n_each), None)
+        firsts = firsts.reshape(n, n_each, -1)
+        with each_pass():
+            returns = yield from self._roll_out(roots, firsts)
+        best = np.arange(n), returns.argmax(axis=1)
+        return Decisions(firsts[best], {"value": returns[best]})
+
     def _roll_out(self, roots: Positions, firsts: Ints) -> Coroutine[Floats]:
-        """Return the returns of rollouts that begin with `firsts` [n, n_each]."""
+        """Return the returns of rollouts that begin with `firsts` [n, n_each, ...]."""
         planner = self._planner
-        rows = np.arange(len(firsts)).repeat(firsts.shape[1])
-        seats = roots.seats[rows]
-        returns, weights, observations = yield from self.model.roll_out(
+        return rollout_returns(
+            self.model,
             roots,
-            rows,
-            firsts.flatten()[:, None].copy(),
+            firsts[:, :, None],
             planner.rollout_time_limit,
             planner.discount,
-            draw_seeds(self.streams, seats),
+            draw_seeds(self.streams, roots.seats.repeat(firsts.shape[1])),
             self._policy if planner.rollout_policy else None,
-            observe=planner.bootstrap,
+            self._values if planner.bootstrap else None,
         )
-        if planner.bootstrap and (alive := weights > 0).any():
-            heads = yield from self._predict(nested.take(observations, alive), seats[alive])
-            returns[alive] += weights[alive] * heads[0][:, 0]
-        return returns.reshape(firsts.shape)
+
+    def _values(self, observations: Any, seats: Ints) -> Coroutine[Floats]:
+        return (yield from self._predict(observations, seats))[0][:, 0]
 
     def _aggregate(self, firsts: Ints, returns: Floats) -> tuple[Floats, Floats]:
         counts = np.zeros((len(firsts), self.model.actions.n))

@@ -5,6 +5,7 @@ of outcomes, one for each state that the action was seen to lead to. In graph mo
 several outcomes may share a child.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from ponder._jit import accessor, inlined
 from ponder.models.base import OPEN, TERMINATED
+from ponder.streams import scramble
 
 NONE = -1
 Record = Any
@@ -30,6 +32,7 @@ NODE = _record(
     first_edge="i4",
     n_edges="i4",
     mark="i4",  # Equal to the head's `mark` while it is on the current path.
+    salt="u4",  # Fixes which continuous actions its edges stand for.
     status="i1",
 )
 EDGE = _record(
@@ -86,6 +89,15 @@ class Settings(NamedTuple):
     root_noise_weight: float = 0.0
     root_noise_concentration: float = 1.0
     temperature: float = 0.0
+    # For continuous actions: a node with n visits has opened scale × n^exponent edges.
+    widening_scale: float = 0.0
+    widening_exponent: float = 0.0
+    # Gumbel search.
+    n_passes: int = 0
+    max_considered_actions: int = 0
+    noise_scale: float = 0.0
+    visit_offset: float = 0.0
+    quality_scale: float = 0.0
 
 
 class Forest(NamedTuple):
@@ -97,7 +109,7 @@ class Forest(NamedTuple):
     outcomes: Records  # [n_trees, max_outcomes]
     paths: Records  # [n_trees, max_nodes + 1]
     tables: NDArray[np.int32]  # [n_trees, a power of two] Node + 1, by key; 0 is free.
-    root_priors: NDArray[np.float32]  # [n_trees, n_actions] By edge, noise included.
+    root_priors: NDArray[np.float32]  # [n_trees, n_actions] By edge; `prepare` fills it.
     streams: NDArray[np.uint64]  # [n_trees]
 
 
@@ -163,6 +175,16 @@ def edge_range(node: Record) -> range:
 
 
 @inlined
+def open_edges(node: Record, settings: Settings) -> range:
+    """The edges that a pass may take: all, or those that progressive widening has opened."""
+    count = node.n_edges
+    if settings.widening_scale:
+        allowed = settings.widening_scale * node.visits**settings.widening_exponent
+        count = min(count, math.ceil(allowed))
+    return range(node.first_edge, node.first_edge + count)
+
+
+@inlined
 def add_node(tree: Tree, key: int, status: int, mask: NDArray[np.bool_]) -> int:
     """Add an unrated node, with an edge for each legal action."""
     head = tree.head
@@ -171,6 +193,7 @@ def add_node(tree: Tree, key: int, status: int, mask: NDArray[np.bool_]) -> int:
     node.value = node.rating = 0.0
     node.visits, node.mark = 1, 0
     node.first_edge = head.n_edges
+    node.salt = scramble(tree.stream[0] ^ np.uint64(head.n_nodes))
     for action in range(0 if status == TERMINATED else len(mask)):
         if mask[action]:
             edge = tree.edges[head.n_edges]

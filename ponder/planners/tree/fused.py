@@ -39,7 +39,9 @@ _ROUNDS, _ROWS, _DRAWS = range(3)
 
 def can_fuse(model: Any, rater: NewLeafRater) -> bool:
     """Tell whether only the network stands between this search and a compiled loop."""
-    return type(model) is CompiledModel and type(rater) in _HEADS
+    return (
+        type(model) is CompiledModel and type(rater) in _HEADS and not model.actions.is_continuous
+    )
 
 
 class FusedLoop:

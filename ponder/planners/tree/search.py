@@ -10,9 +10,10 @@ import numpy as np
 from gymnasium import Space
 
 from ponder import streams
+from ponder.data.actions import Actions
 from ponder.data.outputs import read_output
 from ponder.data.requests import Coroutine
-from ponder.data.signatures import NetworkSignature, TensorSignature
+from ponder.data.signatures import VALUE, NetworkSignature, TensorSignature
 from ponder.errors import PonderError, require_count, require_flag, require_memory, require_range
 from ponder.models.base import Floats, Ints, Model, Positions, Seeds
 from ponder.models.compiled import CompiledModel
@@ -20,7 +21,10 @@ from ponder.networks.dense import DenseModel
 from ponder.planners.base import Decisions, PassContext, Planner, Search
 from ponder.planners.determinism import DeterminismCheck
 from ponder.planners.raters import NewLeafRater
+from ponder.planners.rating_functions import FunctionRater
 from ponder.planners.tree import phases
+from ponder.planners.tree.deterministic import DETERMINISTIC
+from ponder.planners.tree.edge_actions import edge_actions_for
 from ponder.planners.tree.forest import Settings, new_forest, tree_layout
 from ponder.planners.tree.fused import FusedLoop, can_fuse
 from ponder.planners.tree.reuse import place_roots
@@ -39,6 +43,8 @@ class TreePlanner(Planner):
         deterministic: Whether the algorithm expands every action at once, and takes
             one sample of each for the truth.
         max_nodes: The size of each tree, or None for a default.
+        n_sampled_actions: How many edges a node has if the actions are continuous.
+        looks_once: Whether its one pass must compare all of the root's children.
     """
 
     algorithm: phases.Algorithm
@@ -47,15 +53,29 @@ class TreePlanner(Planner):
     n_passes: int
     deterministic: bool = False
     max_nodes: int | None = None
+    n_sampled_actions: int = 16
+    looks_once: bool = False
 
     def __post_init__(self) -> None:
         require_count("n_passes", self.n_passes)
         require_count("n_leaves_to_expand", self.settings.n_leaves_to_expand)
+        require_count("n_sampled_actions", self.n_sampled_actions)
+        require_range("widening_scale", self.settings.widening_scale, 0)
+        require_range("widening_exponent", self.settings.widening_exponent, 0, 1)
         require_range("discount", self.settings.discount, 0, 1)
         for flag in ("graph_mode", "reuse_subtree", "avoid_loops"):
             require_flag(flag, getattr(self.settings, flag))
         if self.max_nodes is not None:
             require_count("max_nodes", self.max_nodes)
+
+    def require_suited(self, actions: Actions) -> None:
+        by_action = self.rater.network_output(2) not in (None, VALUE)
+        if actions.is_continuous and (by_action or isinstance(self.rater, FunctionRater)):
+            name = "rate_new_leaves_fn" if not by_action else type(self.rater).__name__
+            raise PonderError(
+                f"{name} rates each action, so it cannot search {actions.space}. Use "
+                "RolloutNewLeafRater or ValueNetworkNewLeafRater."
+            )
 
     def network_signature(
         self, observation_space: Space[Any], action_space: Space[Any]
@@ -63,6 +83,9 @@ class TreePlanner(Planner):
         return self.rater.network_signature(observation_space, action_space)
 
     def start(self, model: Model) -> "TreeSearch":
+        if self.looks_once and model.actions.is_continuous:  # No rater lists these children.
+            expanding = dataclasses.replace(self, algorithm=DETERMINISTIC, deterministic=True)
+            return TreeSearch(expanding, model)
         return TreeSearch(self, model)
 
 
@@ -73,17 +96,17 @@ class TreeSearch(Search):
         super().__init__(model)
         self._planner = planner
         self._kernels = phases.kernels_for(planner.algorithm)
-        n_trees, n_actions = len(model.envs), model.actions.n
+        self._edges = edge_actions_for(model.actions, planner.n_sampled_actions)
+        n_trees, n_actions = len(model.envs), self._edges.n
         width = n_actions if planner.deterministic else 1
         per_move = 1 + planner.n_passes * planner.settings.n_leaves_to_expand * width
+        settings = planner.settings._replace(nodes_per_move=per_move, n_passes=planner.n_passes)
+        if not model.actions.is_continuous:
+            settings = settings._replace(widening_scale=0)
         # Each field gets its declared type, so that kernels are compiled only once.
         self._settings = Settings._make(
             kind(value)
-            for kind, value in zip(
-                Settings.__annotations__.values(),
-                planner.settings._replace(nodes_per_move=per_move),
-                strict=True,
-            )
+            for kind, value in zip(Settings.__annotations__.values(), settings, strict=True)
         )
         self._max_nodes = _tree_size(planner, per_move)
         size = self._max_nodes, n_actions, self._settings.graph_mode
@@ -101,7 +124,9 @@ class TreeSearch(Search):
         self._leaves = np.empty((phases.N_LEAF_FIELDS, n_trees * width), np.int64)
         self._seeds = np.empty(n_trees * width, np.uint64)
         self._nothing = np.empty((n_trees * width, 0))
-        self._check = DeterminismCheck(model) if planner.deterministic else None
+        self._check = (
+            DeterminismCheck(model) if planner.deterministic and not planner.looks_once else None
+        )
         self._fused: FusedLoop | None = None
 
     def offer_network(self, dense_model: Callable[[], DenseModel | None]) -> None:
@@ -120,7 +145,7 @@ class TreeSearch(Search):
         if not head["n_nodes"]:
             return None
         states = self._states[seat * self._max_nodes :][: head["n_nodes"]]
-        return TreeView(self._forest, seat, states, self.model.actions)
+        return TreeView(self._forest, seat, states, self._edges)
 
     def plan(self, roots: Positions, each_pass: PassContext | None = None) -> Coroutine[Decisions]:
         seats, heads, n_passes = roots.seats, self._forest.heads, self._planner.n_passes
@@ -155,7 +180,7 @@ class TreeSearch(Search):
             self._settings,
             roots.seats,
             roots.keys,
-            roots.masks,
+            self._edges.masks(roots.masks),
             self.model.horizons,
             is_new,
             self._moves,
@@ -184,6 +209,7 @@ class TreeSearch(Search):
     def _run_passes(self, seats: Ints) -> Coroutine[None]:
         forest, settings, states = self._forest, self._settings, self._states
         jobs, seeds, leaves = self._jobs, self._seeds, self._leaves
+        nodes = forest.nodes.reshape(-1)
         keyed = settings.graph_mode or settings.reuse_subtree
         while n := self._kernels.advance(forest, settings, seats, jobs, seeds):
             slots = jobs[phases.SLOT, :n]
@@ -191,19 +217,19 @@ class TreeSearch(Search):
                 jobs[phases.SEAT, :n],
                 jobs[phases.DEPTH, :n],
                 states.take(slots, axis=0),
-                jobs[phases.ACTION, :n],
+                self._edges.actions(nodes, slots, jobs[phases.ACTION, :n]),
                 seeds[:n],
             )
             reached = yield from self.model.step(*step, keyed)
             if self._check:
                 yield from self._check.inspect(step, reached)
-            n_leaves = phases.link(forest, settings, jobs, seeds, leaves, reached[4:])
+            results = self._edges.masks(reached.masks), *reached[5:]
+            n_leaves = phases.link(forest, settings, jobs, seeds, leaves, results)
             states[slots] = reached.states
             if n_leaves:
                 if n_leaves < n:
                     reached = reached.take(leaves[phases.JOB, :n_leaves])
-                nodes = leaves[phases.NODE, :n_leaves]
-                yield from self._rate(reached, nodes, seeds[:n_leaves])
+                yield from self._rate(reached, leaves[phases.NODE, :n_leaves], seeds[:n_leaves])
 
     def _rate(self, leaves: Positions, nodes: Ints, seeds: Seeds) -> Coroutine[None]:
         rater = self._planner.rater
@@ -212,7 +238,7 @@ class TreeSearch(Search):
         )
         if values is None and qualities is None:
             raise PonderError(f"{type(rater).__name__} gave no values or qualities.")
-        n_actions = self.model.actions.n
+        n_actions = self._edges.n
         phases.store_ratings(
             self._forest,
             leaves.seats,
@@ -235,11 +261,14 @@ class TreeSearch(Search):
     def _decide(self, roots: Positions) -> Decisions:
         n = len(roots.seats)
         actions, values = np.empty(n, np.int64), np.empty(n)
-        qualities = np.full(roots.masks.shape, np.inf)
-        histograms = np.zeros(roots.masks.shape)
+        qualities, histograms = np.full((n, self._edges.n), np.inf), np.zeros((n, self._edges.n))
         self._kernels.decide(
             self._forest, self._settings, roots.seats, actions, values, qualities, histograms
         )
+        if self.model.actions.is_continuous:
+            slots = roots.seats * self._max_nodes + self._forest.heads["root"][roots.seats]
+            rows = self._edges.actions(self._forest.nodes.reshape(-1), slots, actions)
+            return Decisions(rows, {"value": values})
         # Qualities are training targets, so illegal actions need a finite one too.
         qualities = np.where(roots.masks, qualities, qualities.min(axis=1, keepdims=True))
         info = {"value": values, "qualities": qualities, "action_histogram": histograms}

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ponder.data.actions import DiscreteActions
 from ponder.models.base import TERMINATED, TRUNCATED
+from ponder.planners.tree.edge_actions import EdgeActions
 from ponder.planners.tree.forest import NONE, Forest
 
 
@@ -43,16 +43,14 @@ class NodeView:
 
     @property
     def edges(self) -> tuple[EdgeView, ...]:
-        """The legal actions, in order."""
+        """The legal actions, in order, or those sampled from a `Box`."""
         return self._tree._edges_of(self.index)
 
 
 class TreeView:
     """A search tree, or graph, as it was when the view was taken."""
 
-    def __init__(
-        self, forest: Forest, seat: int, states: np.ndarray, actions: DiscreteActions
-    ) -> None:
+    def __init__(self, forest: Forest, seat: int, states: np.ndarray, actions: EdgeActions) -> None:
         head = forest.heads[seat]
         self._nodes = forest.nodes[seat, : head["n_nodes"]].copy()
         self._edges = forest.edges[seat, : head["n_edges"]].copy()
@@ -102,15 +100,19 @@ class TreeView:
 
     def _edges_of(self, index: int) -> tuple[EdgeView, ...]:
         first, count = self._nodes[index][["first_edge", "n_edges"]].item()
+        edges = self._edges[first : first + count]
+        if not count:
+            return ()
+        actions = self._actions.actions(self._nodes, [index] * count, edges["action"]).tolist()
         return tuple(
             EdgeView(
-                self._actions.decode(int(edge["action"])),
+                self._actions.decode(action),
                 int(edge["visits"]),
                 float(edge["quality"]) if edge["has_quality"] else None,
                 float(edge["prior"]),
                 self._outcomes_from(int(edge["first_outcome"])),
             )
-            for edge in self._edges[first : first + count]
+            for edge, action in zip(edges, actions, strict=True)
         )
 
     def _outcomes_from(self, index: int) -> tuple[OutcomeView, ...]:

@@ -1,0 +1,107 @@
+"""Agents that optimise a sequence of actions, play its first, and plan again."""
+
+from typing import Any
+
+import gin
+from gymnasium import Space
+
+from ponder.agents.base import CallbackClasses
+from ponder.agents.planning import ModelClass, PlanningAgent
+from ponder.errors import require_count
+from ponder.planners.shooting.sequences import SequencePlanner
+
+
+@gin.configurable
+class CEMAgent(PlanningAgent):
+    """The cross-entropy method: refits its sampling to the best sequences, several times.
+
+    `noise_beta`, `n_kept_elites`, `population_decay` and `play_best` together make it iCEM.
+    `agent_info` holds `value`, the elites' mean return, and for discrete actions
+    `action_histogram`.
+
+    Args:
+        n_rollouts: Sequences in an iteration.
+        horizon: Steps in a sequence.
+        n_elites: How many sequences it refits to. By default, a tenth of `n_rollouts`.
+        noise_scale: The noise at the start of a move. For a `Box`, its standard deviation,
+            where the bounds are ±1. For discrete actions, the share of uniform draws.
+        noise_beta: The noise's colour: 0 is white, and 2 is as smooth as a random walk.
+        momentum: The share of the old distribution that a refit keeps.
+        n_kept_elites: How many of the best sequences enter the next iteration, or move.
+        population_decay: Divides the sequences at each iteration, down to twice the elites.
+        play_best: Plays the best sequence found, in place of the elites' mean.
+        n_particles: Rollouts to average for each sequence. Raise it for a stochastic model.
+        bootstrap: Whether the network's value is added at the horizon.
+        warm_start: Whether a move starts from the rest of the last move's plan.
+        model_class: What to plan in. By default, the env itself, compiled or cloned.
+    """
+
+    def __init__(
+        self,
+        n_rollouts: int = 200,
+        horizon: int = 30,
+        *,
+        n_iterations: int = 3,
+        n_elites: int | None = None,
+        discount: float = 1.0,
+        noise_scale: float = 0.5,
+        noise_beta: float = 0.0,
+        momentum: float = 0.1,
+        n_kept_elites: int = 0,
+        population_decay: float = 1.0,
+        play_best: bool = False,
+        n_particles: int = 1,
+        bootstrap: bool = False,
+        warm_start: bool = True,
+        model_class: ModelClass | None = None,
+        action_space: Space[Any] | None = None,
+        seed: int | None = None,
+        callback_classes: CallbackClasses = (),
+    ) -> None:
+        require_count("n_rollouts", n_rollouts)
+        planner = SequencePlanner(
+            *(n_rollouts, horizon, n_iterations, discount, noise_scale, noise_beta),
+            *(momentum, n_particles, bootstrap, warm_start),
+            n_elites=-(-n_rollouts // 10) if n_elites is None else n_elites,
+            n_kept_elites=n_kept_elites,
+            population_decay=population_decay,
+            play_best=play_best,
+        )
+        super().__init__(planner, model_class, action_space, seed, callback_classes)
+
+
+@gin.configurable
+class MPPIAgent(PlanningAgent):
+    """Model predictive path integral control: averages sequences by a softmax of their returns.
+
+    It adds no cost of its own for large actions. The other arguments are `CEMAgent`'s.
+
+    Args:
+        temperature: A sequence whose return is lower by this much weighs 1 / e as much.
+    """
+
+    def __init__(
+        self,
+        n_rollouts: int = 500,
+        horizon: int = 30,
+        *,
+        temperature: float = 1.0,
+        n_iterations: int = 1,
+        discount: float = 1.0,
+        noise_scale: float = 0.5,
+        noise_beta: float = 0.0,
+        momentum: float = 0.0,
+        n_particles: int = 1,
+        bootstrap: bool = False,
+        warm_start: bool = True,
+        model_class: ModelClass | None = None,
+        action_space: Space[Any] | None = None,
+        seed: int | None = None,
+        callback_classes: CallbackClasses = (),
+    ) -> None:
+        planner = SequencePlanner(
+            *(n_rollouts, horizon, n_iterations, discount, noise_scale, noise_beta),
+            *(momentum, n_particles, bootstrap, warm_start),
+            temperature=temperature,
+        )
+        super().__init__(planner, model_class, action_space, seed, callback_classes)

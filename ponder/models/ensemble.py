@@ -1,0 +1,105 @@
+"""A model that samples next observations from a probabilistic ensemble, as PETS does."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gin
+import numpy as np
+from numpy.typing import NDArray
+
+from ponder import streams
+from ponder.data import DynamicsSignature
+from ponder.data.actions import Actions
+from ponder.data.outputs import read_output
+from ponder.data.requests import Coroutine, returning
+from ponder.data.signatures import VALUE
+from ponder.errors import PonderError, blame, require_callable, require_flag
+from ponder.models.base import OPEN, TERMINATED, Floats, Ints, Positions, Seeds
+from ponder.models.keys import hash_rows
+from ponder.models.learned import LearnedModel
+
+StepFunction = Callable[[NDArray[Any], NDArray[Any], NDArray[Any]], Any]
+_NO_MEMBER = -1.0
+
+
+@gin.configurable
+class EnsembleModel(LearnedModel):
+    """Each imagined line draws one member of the ensemble and keeps it (Chua et al., 2018).
+
+    A state is a flat observation, followed by the number that picks that member.
+
+    Args:
+        reward_fn: Replaces the learned reward. It maps batches of `(observations, actions,
+            next_observations)` to [n]. An action is its number, or a flat row.
+        termination_fn: Likewise replaces the learned termination.
+        sample_noise: False takes each member's mean, with no noise around it.
+    """
+
+    def __init__(
+        self,
+        envs: Sequence[Any],
+        actions: Actions,
+        reward_fn: StepFunction | None = None,
+        termination_fn: StepFunction | None = None,
+        sample_noise: bool = True,
+    ) -> None:
+        super().__init__(envs, actions)
+        require_flag("sample_noise", sample_noise)
+        self._given = {"reward_fn": reward_fn, "termination_fn": termination_fn}
+        for name, function in self._given.items():
+            if function is not None:
+                require_callable(name, function)
+        self._sample_noise = sample_noise
+        self.network_signature = DynamicsSignature(self.observation_space, actions.space)
+
+    def represent(self, roots: Positions) -> Coroutine[Positions]:
+        n = len(roots.seats)
+        states = np.column_stack([roots.observations.reshape(n, -1), np.full(n, _NO_MEMBER)])
+        states = states.astype(np.float32)
+        return returning(roots._replace(states=states, keys=hash_rows(states)))
+
+    def step(
+        self,
+        seats: Ints,
+        depths: Ints,
+        states: NDArray[Any],
+        actions: Ints,
+        seeds: Seeds,
+        keyed: bool = False,
+    ) -> Coroutine[Positions]:
+        rngs, reached = seeds.copy(), states.copy()
+        members, is_first = reached[:, -1], states[:, -1] == _NO_MEMBER
+        if is_first.any():
+            members[is_first] = streams.draw_uniforms(rngs, np.flatnonzero(is_first))
+        inputs = {"observation": states[:, :-1], "member": members}
+        output = yield from self._predict(
+            inputs | {"action": self.actions.for_network(actions)}, seats
+        )
+        outcomes = output["mean"]
+        if self._sample_noise:
+            noise = np.empty_like(outcomes)
+            streams.fill_normals(rngs, noise)
+            outcomes += output["deviation"] * noise
+        with np.errstate(over="ignore"):
+            reached[:, :-1] += outcomes[:, :-1]
+        if not (finite := np.isfinite(reached).all(axis=1)).all():
+            error = PonderError("The learned model diverged to an infinite observation.")
+            raise blame(error, seats[finite.argmin()])
+
+        step = self._observations(states), actions, self._observations(reached)
+        rewards = self._ask("reward_fn", step, seats, outcomes[:, -1].copy())
+        ended = self._ask("termination_fn", step, seats, output["ending"][:, 0]) > 0.5
+        return self._positions(seats, depths + 1, reached, step[2], keyed=True)._replace(
+            rewards=rewards,
+            status=np.where(ended, TERMINATED, OPEN).astype(np.int8),
+            by_chance=is_first | self._sample_noise,
+        )
+
+    def _observations(self, states: NDArray[Any]) -> NDArray[Any]:
+        return states[:, :-1].reshape(len(states), *self.network_signature.observation_space.shape)
+
+    def _ask(self, name: str, step: tuple[Any, ...], seats: Ints, learned: Floats) -> Floats:
+        if (function := self._given[name]) is None:
+            return learned
+        column = np.asarray(function(*step)).reshape(-1, 1)
+        return read_output(column, VALUE, seats, name).ravel()

@@ -1,0 +1,51 @@
+"""A model whose states mean only what training makes them mean, as in MuZero."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gin
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from ponder.data import LatentSignature
+from ponder.data.actions import Actions
+from ponder.data.requests import Coroutine
+from ponder.models.base import Ints, Positions, Seeds
+from ponder.models.learned import LearnedModel
+
+
+@gin.configurable
+class LatentModel(LearnedModel):
+    """A state is a row in [0, 1], which the agent's network reads in place of an observation.
+
+    Nothing terminates here: past an episode's end, the model learns rewards of 0
+    (Schrittwieser et al., 2020).
+    """
+
+    def __init__(self, envs: Sequence[Any], actions: Actions, latent_size: int = 32) -> None:
+        super().__init__(envs, actions)
+        self.network_signature = LatentSignature(self.observation_space, actions.space, latent_size)
+        self.observation_space = spaces.Box(0, 1, (latent_size,))
+
+    def represent(self, roots: Positions) -> Coroutine[Positions]:
+        inputs = self.network_signature.request(len(roots.seats), observation=roots.observations)
+        latents = (yield from self._predict(inputs, roots.seats))["latent"].astype(np.float32)
+        reached = self._positions(roots.seats, roots.depths, latents, latents, keyed=True)
+        return reached._replace(masks=roots.masks)
+
+    def step(
+        self,
+        seats: Ints,
+        depths: Ints,
+        states: NDArray[Any],
+        actions: Ints,
+        seeds: Seeds,
+        keyed: bool = False,
+    ) -> Coroutine[Positions]:
+        actions = self.actions.for_network(actions)
+        inputs = self.network_signature.request(len(seats), latent=states, action=actions)
+        output = yield from self._predict(inputs, seats)
+        latents = output["latent"].astype(np.float32)
+        reached = self._positions(seats, depths + 1, latents, latents, keyed)
+        return reached._replace(rewards=output["reward"].ravel())

@@ -1,0 +1,120 @@
+"""What the models that ask a network have in common. They never clone or step an env."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from numpy.typing import NDArray
+
+from ponder.data.actions import Actions, actions_of
+from ponder.data.observations import ObservationStacker, without_info
+from ponder.data.outputs import read_output
+from ponder.data.requests import Coroutine, Request, RequestType
+from ponder.envs.masks import MaskReader
+from ponder.envs.stack import layers_of
+from ponder.errors import PonderError
+from ponder.models.base import Floats, Ints, Model, Positions
+from ponder.models.keys import hash_rows
+
+
+class StandInEnv:
+    """All that a learned model reads of an env, for when there is none."""
+
+    def __init__(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+        self.mask: Any = None
+
+    def action_masks(self) -> Any:
+        """Return `mask`, where None allows every action."""
+        return self.mask
+
+
+class LearnedModel(Model):
+    """Starts from the real observation and mask. Past the root, every action is legal.
+
+    Attributes:
+        network_signature: Describes the network that answers its `MODEL_PREDICTION`s.
+        observation_space: What it shows planners, and so what the agent's network reads.
+    """
+
+    network_signature: Any
+    observation_space: Space[Any]
+
+    def __init__(self, envs: Sequence[Any], actions: Actions) -> None:
+        super().__init__(envs, actions)
+        self.observation_space = self._real_space = envs[0].observation_space
+        self._stacker = ObservationStacker(self._real_space)
+        self._masks = [MaskReader(layers_of(env), actions) for env in envs]
+
+    @contextlib.contextmanager
+    def imagine(
+        self, seats: Ints, observations: Sequence[Any], steps_left: Sequence[int]
+    ) -> Iterator[Positions]:
+        self.horizons[seats] = steps_left
+        batch = self._stacker.stack([without_info(o, self._real_space) for o in observations])
+        roots = self._positions(seats, np.zeros_like(seats), np.empty((len(seats), 0)), batch)
+        for row, seat in enumerate(seats):
+            if (mask := self._masks[seat].current()) is not None:
+                roots.masks[row] = mask
+        yield roots
+
+    def _positions(
+        self,
+        seats: Ints,
+        depths: Ints,
+        states: NDArray[Any],
+        observations: Any,
+        keyed: bool = False,
+    ) -> Positions:
+        """Make open positions with no reward, reached by no chance."""
+        n = len(seats)
+        return Positions(
+            seats,
+            depths,
+            states,
+            observations,
+            np.ones((n, self.actions.n), bool),
+            hash_rows(states) if keyed else np.zeros(n, np.int64),
+            np.zeros(n),
+            np.zeros(n, np.int8),
+            np.zeros(n, bool),
+        )
+
+    def _predict(self, inputs: dict[str, Any], seats: Ints) -> Coroutine[dict[str, Floats]]:
+        output = yield Request(RequestType.MODEL_PREDICTION, inputs)
+        if not isinstance(output, dict) or output.keys() != self._heads.keys():
+            raise PonderError(f"The model's network must return a dict of {list(self._heads)}.")
+        return {
+            name: read_output(output[name], head, seats, "The model's network")
+            for name, head in self._heads.items()
+        }
+
+    @functools.cached_property
+    def _heads(self) -> dict[str, Any]:
+        return self.network_signature.output
+
+
+def class_behind(model_class: Callable[..., Model]) -> Any:
+    """Look through `functools.partial`, and refuse what is not a model's class."""
+    found: Any = model_class
+    while isinstance(found, functools.partial):
+        found = found.func
+    if not (isinstance(found, type) and issubclass(found, Model)):
+        raise PonderError(
+            f"model_class must be a subclass of Model, or a functools.partial of one, "
+            f"not {model_class!r:.80}."
+        )
+    return found
+
+
+def is_learned(model_class: Callable[..., Model] | None) -> bool:
+    """Tell whether an agent's `model_class` makes a `LearnedModel`."""
+    return model_class is not None and issubclass(class_behind(model_class), LearnedModel)
+
+
+def for_spaces(model_class: Any, observation_space: Space[Any], action_space: Space[Any]) -> Any:
+    """Make a learned model with no real env."""
+    return model_class([StandInEnv(observation_space, action_space)], actions_of(action_space))

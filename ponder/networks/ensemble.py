@@ -1,0 +1,116 @@
+"""The probabilistic ensemble of PETS (Chua et al., 2018)."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import gin
+import numpy as np
+
+from ponder.data import DynamicsSignature, NetworkSignature, TensorSignature, nested
+from ponder.errors import PonderError, require_count, require_range
+from ponder.networks._keras import import_keras
+from ponder.networks.base import Batch, TrainableNetwork
+from ponder.networks.composite import CompositeNetwork, ModelFn, part_settings
+from ponder.networks.keras_network import KerasNetwork
+
+
+@gin.configurable
+class EnsembleNetwork(CompositeNetwork, TrainableNetwork):
+    """Each member predicts a normal distribution of a step's outcome, and its ending.
+
+    Observations and outcomes are normalised by the batches of the latest `train`. Members
+    start from different weights, and take those batches in different orders.
+
+    Args:
+        model_fn: Builds a member, in place of an MLP of `hidden_sizes`.
+        min_deviation: Bounds each predicted deviation smoothly, as `max_deviation` does,
+            in units of that outcome's spread. Away from the data it would otherwise run wild.
+    """
+
+    network_signature: Any
+
+    def __init__(
+        self,
+        network_signature: DynamicsSignature,
+        n_members: int = 5,
+        hidden_sizes: Sequence[int] = (64, 64, 64),
+        model_fn: ModelFn | None = None,
+        min_deviation: float = 0.005,
+        max_deviation: float = 2.0,
+        seed: int | None = None,
+    ) -> None:
+        if not isinstance(network_signature, DynamicsSignature):
+            raise PonderError("EnsembleNetwork is the network of EnsembleModel, and of no other.")
+        require_count("n_members", n_members)
+        require_range("min_deviation", min_deviation, 1e-9)
+        require_range("max_deviation", max_deviation, min_deviation)
+        self._log_bounds = float(np.log(min_deviation)), float(np.log(max_deviation))
+        size, inputs = network_signature.size, network_signature.input
+        # A member's one output: the means, the raw deviations, and the ending's logit.
+        member = NetworkSignature(
+            (inputs["observation"], inputs["action"]), TensorSignature((2 * size + 3,))
+        )
+        settings: dict[str, Any] = part_settings(model_fn, hidden_sizes) | {"loss": self._loss}
+        members = [KerasNetwork(member, **settings) for _ in range(n_members)]
+        super().__init__(network_signature, members, seed)
+        self._statistics = _statistics(np.zeros((1, size)), np.zeros((1, size + 1)), np.zeros(1))
+
+    def predict(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        observations, actions = self._normalised(inputs)
+        n_members, width = len(self._parts), self.network_signature.size + 1
+        members = np.minimum(inputs["member"] * n_members, n_members - 1).astype(np.int64)
+        raw = np.empty((len(members), 2 * width + 1), np.float32)
+        for index, member in enumerate(self._parts):
+            if len(rows := np.flatnonzero(members == index)):
+                raw[rows] = member.predict((observations[rows], actions[rows]))
+        _, _, mean, spread, can_end = self._statistics
+        return {
+            "mean": mean + spread * raw[:, :width],
+            "deviation": spread * np.exp(self._log_deviation(raw[:, width:-1], np)),
+            "ending": can_end * (1 + np.tanh(raw[:, -1:] / 2)) / 2,
+        }
+
+    def train(self, batches: Iterable[Batch]) -> dict[str, float]:
+        """Fit `(inputs, targets)`, where targets has the keys `mean` and `ending`."""
+        if not (batches := list(batches)):
+            return {}
+        inputs, targets = nested.concatenate([batch[:2] for batch in batches])
+        ever_ended = np.append(targets["ending"], self._statistics[-1])
+        self._statistics = _statistics(inputs["observation"], targets["mean"], ever_ended)
+        _, _, mean, spread, _ = self._statistics
+        steps = [
+            (self._normalised(x), np.hstack([(y["mean"] - mean) / spread, y["ending"]]), *weights)
+            for x, y, *weights in batches
+        ]
+        losses = []
+        for index, member in enumerate(self._parts):
+            first = index * len(steps) // len(self._parts)
+            losses.append(member.train(steps[first:] + steps[:first])["loss"])
+        return {"loss": float(np.mean(losses))}
+
+    def _normalised(self, inputs: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+        mean, spread, *_ = self._statistics
+        return (inputs["observation"] - mean) / spread, inputs["action"]
+
+    def _log_deviation(self, raw: Any, ops: Any) -> Any:
+        low, high = self._log_bounds
+        return low + (high - low) * (1 + ops.tanh(raw / 2)) / 2
+
+    def _loss(self, labels: Any, raw: Any) -> Any:
+        """The negative log-likelihood of each outcome, less a constant, and of the ending."""
+        ops, width = import_keras().ops, self.network_signature.size + 1
+        log_deviation = self._log_deviation(raw[:, width:-1], ops)
+        errors = (labels[:, :-1] - raw[:, :width]) * ops.exp(-log_deviation)
+        ending = ops.binary_crossentropy(labels[:, -1], raw[:, -1], from_logits=True)
+        return ops.mean(errors**2 / 2 + log_deviation, axis=-1) + ending
+
+
+def _statistics(observations: np.ndarray, outcomes: np.ndarray, endings: np.ndarray) -> list[Any]:
+    """List the mean and spread of each, and whether an ending has been seen.
+
+    Until one has, none is predicted: a planner would seek out the false ones.
+    """
+    spread = observations.std(axis=0)
+    parts = [observations.mean(axis=0), np.where(spread > 1e-6, spread, 1)]
+    parts += [outcomes.mean(axis=0), np.maximum(outcomes.std(axis=0), 1e-6), endings.max()]
+    return [np.asarray(part, np.float32) for part in parts]

@@ -1,0 +1,72 @@
+"""MuZero's representation and dynamics networks (Schrittwieser et al., 2020)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gin
+import numpy as np
+
+from ponder.data import LatentSignature, NetworkSignature, nested
+from ponder.errors import PonderError
+from ponder.networks.categorical import CategoricalNetwork
+from ponder.networks.composite import CompositeNetwork, ModelFn, part_settings
+from ponder.networks.keras_network import KerasNetwork
+
+
+@gin.configurable
+class LatentNetwork(CompositeNetwork):
+    """Answers `LatentModel`. The agent's own network is the third, the prediction network.
+
+    Args:
+        representation_fn: Builds the network over observations, such as `convnet`, in place
+            of an MLP of `hidden_sizes`. `dynamics_fn` does so for the other.
+        n_reward_bins: The reward is categorical, as in `CategoricalNetwork`.
+        reward_limit: The largest magnitude that a reward can have.
+    """
+
+    network_signature: LatentSignature
+
+    def __init__(
+        self,
+        network_signature: LatentSignature,
+        hidden_sizes: Sequence[int] = (64, 64),
+        representation_fn: ModelFn | None = None,
+        dynamics_fn: ModelFn | None = None,
+        n_reward_bins: int = 21,
+        reward_limit: float = 20.0,
+        seed: int | None = None,
+    ) -> None:
+        if not isinstance(network_signature, LatentSignature):
+            raise PonderError("LatentNetwork is the network of LatentModel, and of no other.")
+        inputs, outputs = network_signature.input, network_signature.output
+        representation = KerasNetwork(
+            NetworkSignature(inputs["observation"], outputs["latent"]),
+            **part_settings(representation_fn, hidden_sizes),
+        )
+        dynamics = CategoricalNetwork(
+            NetworkSignature((inputs["latent"], inputs["action"]), outputs),
+            n_reward_bins,
+            reward_limit,
+            **part_settings(dynamics_fn, hidden_sizes),
+        )
+        super().__init__(network_signature, [representation, dynamics], seed)
+
+    def predict(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        representation, dynamics = self._parts
+        is_root = inputs["is_root"]
+        if is_root.all():
+            output = {"latent": representation.predict(inputs["observation"])}
+            output["reward"] = np.zeros((len(is_root), 1), np.float32)
+        else:
+            output = dynamics.predict((inputs["latent"], inputs["action"]))
+            if is_root.any():
+                observations = nested.take(inputs["observation"], is_root)
+                output["latent"][is_root] = representation.predict(observations)
+                output["reward"][is_root] = 0
+        return output | {"latent": to_unit_range(output["latent"], np)}
+
+
+def to_unit_range(latents: Any, ops: Any) -> Any:
+    """Stretch each row to [0, 1], so that unrolling cannot blow it up. `ops` may be NumPy."""
+    low = ops.min(latents, axis=-1, keepdims=True)
+    return (latents - low) / (ops.max(latents, axis=-1, keepdims=True) - low + 1e-5)

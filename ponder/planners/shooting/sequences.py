@@ -1,0 +1,189 @@
+"""Optimising whole action sequences: sample, roll out, weigh by return, and refit.
+
+CEM, iCEM (Pinneri et al., 2020) and MPPI (Williams et al., 2017) differ in their settings.
+"""
+
+import contextlib
+import dataclasses
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from ponder.data import nested
+from ponder.data.actions import Actions, ContinuousActions
+from ponder.data.requests import Coroutine
+from ponder.data.signatures import VALUE, NetworkSignature, space_signature
+from ponder.errors import PonderError, require_count, require_flag, require_memory, require_range
+from ponder.models.base import Floats, Model, Positions
+from ponder.planners.base import Decisions, PassContext, Planner, Search
+from ponder.planners.shooting.proposals import Categorical, Gaussian, Sequences
+from ponder.planners.shooting.rollouts import network_values, rollout_returns
+from ponder.streams import draw_seeds
+
+
+@dataclasses.dataclass(frozen=True)
+class SequencePlanner(Planner):
+    """`CEMAgent` and `MPPIAgent` describe the settings.
+
+    With `n_elites`, that many of the best samples weigh the same, and the noise is refitted
+    to them. Otherwise weights are a softmax at `temperature`, and the noise stays.
+    """
+
+    n_rollouts: int
+    horizon: int
+    n_iterations: int
+    discount: float
+    noise_scale: float
+    noise_beta: float
+    momentum: float
+    n_particles: int
+    bootstrap: bool
+    warm_start: bool
+    temperature: float = 1.0
+    n_elites: int | None = None
+    n_kept_elites: int = 0
+    population_decay: float = 1.0
+    play_best: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("n_rollouts", "horizon", "n_iterations", "n_particles"):
+            require_count(name, getattr(self, name))
+        for name in ("bootstrap", "warm_start", "play_best"):
+            require_flag(name, getattr(self, name))
+        require_range("discount", self.discount, 0, 1)
+        require_range("momentum", self.momentum, 0, 0.999)
+        require_range("noise_scale", self.noise_scale, 1e-6)
+        require_range("noise_beta", self.noise_beta, 0, 16)
+        require_range("temperature", self.temperature, 1e-12)
+        require_range("population_decay", self.population_decay, 1)
+        require_count("n_kept_elites", self.n_kept_elites, minimum=0)
+        if self.n_elites is not None:
+            require_count("n_elites", self.n_elites)
+            for less, more in (("n_elites", "n_rollouts"), ("n_kept_elites", "n_elites")):
+                if (count := getattr(self, less)) > (limit := getattr(self, more)):
+                    raise PonderError(f"{less} is {count}, which is more than {more}, {limit}.")
+
+    def require_suited(self, actions: Actions) -> None:
+        if self.noise_beta and not actions.is_continuous:
+            raise PonderError(f"noise_beta needs a Box of actions, not {actions.space}.")
+
+    def network_signature(
+        self, observation_space: Space[Any], action_space: Space[Any]
+    ) -> NetworkSignature | None:
+        if not self.bootstrap:
+            return None
+        return NetworkSignature(space_signature(observation_space), VALUE)
+
+    def start(self, model: Model) -> Search:
+        return SequenceSearch(self, model)
+
+    def population(self, iteration: int) -> int:
+        """Count the sequences that an iteration rolls out."""
+        least = min(self.n_rollouts, 2 * (self.n_elites or 1))
+        return max(least, int(self.n_rollouts * self.population_decay**-iteration))
+
+
+class _Optimiser:
+    """One seat's state. Everything random in it follows from that seat's seed."""
+
+    def __init__(self, planner: SequencePlanner, actions: Actions, seed: int) -> None:
+        self._planner, self._rng = planner, np.random.default_rng(seed)
+        self._proposal: Gaussian | Categorical
+        if isinstance(actions, ContinuousActions):
+            noise = planner.noise_scale, planner.noise_beta
+            self._proposal = Gaussian(actions, planner.horizon, *noise)
+        else:
+            self._proposal = Categorical(actions.n, planner.horizon, planner.noise_scale)
+        self._kept: Any = ()
+
+    def begin_move(self, mask: Any) -> None:
+        self._proposal.begin_move(mask)
+        if len(self._kept) and not mask.all():
+            self._kept = self._kept[mask[self._kept[:, 0]]]
+
+    def propose(self, n: int) -> Sequences:
+        """Return n sequences for the model: the kept elites, the centre, and new ones."""
+        samples = self._samples = self._proposal.sample(self._rng, n)
+        if len(self._kept):
+            samples[: len(self._kept)] = self._kept
+        if self._planner.play_best and n > len(self._kept) + 1:
+            samples[len(self._kept)] = self._proposal.centre()
+        return self._proposal.as_actions(samples)
+
+    def learn(self, returns: Floats) -> None:
+        """Refit to the latest proposals, given their returns."""
+        planner, samples = self._planner, self._samples
+        self._best = samples[returns.argmax()]
+        if planner.n_elites:
+            elites = np.argsort(-returns, kind="stable")[: planner.n_elites]
+            samples, returns = samples[elites], returns[elites]
+            weights = np.ones(len(elites))
+            self._kept = samples[: planner.n_kept_elites]
+        else:
+            weights = np.exp((returns - returns.max()) / planner.temperature)
+        weights /= weights.sum()
+        self._proposal.fit(samples, weights, planner.momentum, narrow=bool(planner.n_elites))
+        self._value = (weights * returns).sum()
+
+    def end_move(self) -> tuple[Any, dict[str, Any]]:
+        """Return the action to play and its `agent_info`, and shift the plan by one step."""
+        plan = self._best if self._planner.play_best else self._proposal.centre()
+        action = np.array(self._proposal.as_actions(plan[:1])[0])
+        info = {"value": self._value} | self._proposal.info()
+        self._proposal.advance()
+        if len(self._kept):
+            self._kept[:, :-1] = self._kept[:, 1:]
+        return action, info
+
+
+class SequenceSearch(Search):
+    """Rolls out every seat's proposals in one batch. An iteration is a pass."""
+
+    def __init__(self, planner: SequencePlanner, model: Model) -> None:
+        super().__init__(model)
+        n_steps = len(model.envs) * planner.n_rollouts * planner.n_particles * planner.horizon
+        require_memory(
+            f"Action sequences of {n_steps:,} steps in all",
+            3 * n_steps * model.actions.blank().nbytes,  # Sampled, converted and stacked.
+            "Lower n_rollouts, n_particles, horizon or n_envs.",
+        )
+        self._planner = planner
+        self._optimisers: dict[int, _Optimiser] = {}
+
+    def begin_episode(self, seat: int, seed: int) -> None:
+        super().begin_episode(seat, seed)
+        self._optimisers.pop(seat, None)
+
+    def plan(self, roots: Positions, each_pass: PassContext | None = None) -> Coroutine[Decisions]:
+        planner, seats = self._planner, roots.seats.tolist()
+        for seat, mask in zip(seats, roots.masks, strict=True):
+            if seat not in self._optimisers or not planner.warm_start:
+                (seed,) = draw_seeds(self.streams, np.array([seat])).tolist()
+                self._optimisers[seat] = _Optimiser(planner, self.model.actions, seed)
+            self._optimisers[seat].begin_move(mask)
+        optimisers = [self._optimisers[seat] for seat in seats]
+        for iteration in range(planner.n_iterations):
+            plans = np.stack([each.propose(planner.population(iteration)) for each in optimisers])
+            with (each_pass or contextlib.nullcontext)():
+                all_returns = yield from self._mean_returns(roots, plans)
+            for optimiser, returns in zip(optimisers, all_returns, strict=True):
+                optimiser.learn(returns)
+        actions, infos = zip(*(optimiser.end_move() for optimiser in optimisers), strict=True)
+        return Decisions(np.array(actions), nested.stack(infos))
+
+    def _mean_returns(self, roots: Positions, plans: Sequences) -> Coroutine[Floats]:
+        """Average over particles. All plans meet the same luck, which sharpens their ranking."""
+        planner, (n_roots, n_plans) = self._planner, plans.shape[:2]
+        n_particles = planner.n_particles
+        seeds = draw_seeds(self.streams, roots.seats.repeat(n_particles)).reshape(n_roots, -1)
+        returns = yield from rollout_returns(
+            self.model,
+            roots,
+            plans.repeat(n_particles, axis=1) if n_particles > 1 else plans,
+            planner.horizon,
+            planner.discount,
+            np.tile(seeds, n_plans).ravel(),
+            value_of=network_values if planner.bootstrap else None,
+        )
+        return returns.reshape(n_roots, n_plans, n_particles).mean(axis=2)

@@ -1,0 +1,105 @@
+"""Descending and backing up through chance outcomes, whatever chooses the actions.
+
+Values are recomputed from the children on the way up, which in a tree equals the
+mean of the sampled returns, and stays right when nodes share children:
+
+    Q(s, a) = Σ frequency(outcome) × (reward + discount × V(child))
+    V(s) = (rating + Σ visits(a) × Q(s, a)) / (1 + Σ visits(a))
+"""
+
+import math
+from collections.abc import Callable
+
+from ponder._jit import inlined
+from ponder.models.base import OPEN
+from ponder.planners.tree.forest import (
+    NONE,
+    Record,
+    Settings,
+    Tree,
+    can_descend,
+    descend,
+    edge_range,
+    path_end,
+    widen_range,
+)
+from ponder.streams import integer
+
+# A chance edge is stepped on every visit while it has fewer outcomes than this times
+# the root of its visits. Past that it revisits known ones, so that the tree still
+# deepens when no outcome ever repeats (Couëtoux et al., 2011).
+OUTCOME_WIDENING = 3.0
+
+
+def descent_by(choose: Callable[[Tree, Settings, Record], int]) -> Callable[..., tuple[int, int]]:
+    """Make an algorithm's `select` from a function that picks one of a node's edges."""
+
+    @inlined
+    def select(tree: Tree, settings: Settings) -> tuple[int, int]:
+        head = tree.head
+        if head.last_edge != NONE:
+            descend(tree, head.last_edge, head.last_child)
+            head.leaves_left -= head.last_was_new
+            head.last_edge = NONE
+        while head.leaves_left and can_descend(tree) and path_end(tree).n_edges:
+            index = choose(tree, settings, path_end(tree))
+            if _needs_sample(tree.edges[index]):
+                return index, 1
+            descend(tree, index, _known_child(tree, tree.edges[index]))
+        return 0, 0
+
+    return select
+
+
+@inlined
+def _needs_sample(edge: Record) -> bool:
+    if not edge.by_chance:
+        return edge.n_outcomes == 0
+    return edge.n_outcomes < OUTCOME_WIDENING * math.sqrt(edge.visits + 1)
+
+
+@inlined
+def _known_child(tree: Tree, edge: Record) -> int:
+    """Draw one of an edge's outcomes, as often as the model gave it."""
+    outcome = tree.outcomes[edge.first_outcome]
+    if edge.n_outcomes > 1:
+        remaining = integer(tree.stream, edge.n_samples) - outcome.count
+        while remaining >= 0:
+            outcome = tree.outcomes[outcome.next]
+            remaining -= outcome.count
+    return outcome.child
+
+
+@inlined
+def backup(tree: Tree, settings: Settings) -> None:
+    """Recompute the values along the pass."""
+    leaf = path_end(tree)
+    if leaf.status == OPEN and leaf.n_edges == 0:  # No legal action, so no reward.
+        leaf.value = 0.0
+    for depth in range(tree.head.depth - 1, -1, -1):
+        step = tree.path[depth]
+        node = tree.nodes[step.node]
+        node.visits += 1
+        tree.edges[step.edge].visits += 1
+        total = node.rating
+        for index in edge_range(node):
+            edge = tree.edges[index]
+            # In a graph, other paths may have changed any of the children.
+            if index == step.edge or (settings.graph_mode and edge.visits):
+                _refresh(tree, settings, edge)
+            total += edge.visits * edge.quality
+        node.value = total / node.visits
+
+
+@inlined
+def _refresh(tree: Tree, settings: Settings, edge: Record) -> None:
+    total, index = 0.0, edge.first_outcome
+    while index != NONE:
+        outcome = tree.outcomes[index]
+        future = settings.discount * tree.nodes[outcome.child].value
+        total += outcome.count * (outcome.reward + future)
+        index = outcome.next
+    if edge.n_samples:
+        edge.quality = total if edge.n_samples == 1 else total / edge.n_samples
+        edge.has_quality = True
+        widen_range(tree, edge.quality)

@@ -1,0 +1,47 @@
+"""Searching stored states again with newer networks, for fresher targets."""
+
+from typing import Any
+
+import numpy as np
+
+from ponder.agents.planning import MoveRequest, PlanningAgent, PlanningGroup
+from ponder.data import LatentSignature, RequestType, nested
+from ponder.data.nested import Nest
+from ponder.data.requests import as_request
+from ponder.errors import PonderError
+from ponder.models.learned import StandInEnv
+from ponder.networks import Network
+
+N_SEATS = 256
+
+
+class Reanalyser:
+    """Plans as `agent` does, from observations alone, which only a learned model can."""
+
+    def __init__(self, agent: Any, signature: LatentSignature) -> None:
+        if not isinstance(agent, PlanningAgent):
+            raise PonderError(f"Reanalysis needs an agent that plans, not {type(agent).__name__}.")
+        agent.callbacks = []
+        spaces = signature.observation_space, signature.action_space
+        self._group = PlanningGroup(
+            [agent] * N_SEATS, [StandInEnv(*spaces) for _ in range(N_SEATS)]
+        )
+        self._mask_shape = signature.actions.shape
+
+    def search(
+        self, observations: Nest, masks: np.ndarray, seeds: np.ndarray, *networks: Network
+    ) -> dict[str, np.ndarray]:
+        """Return the stacked `agent_info` of up to N_SEATS states, given both networks."""
+        group, requests = self._group, []
+        for seat, seed in enumerate(seeds.tolist()):
+            group.envs[seat].mask = masks[seat].reshape(self._mask_shape)
+            group.search.begin_episode(seat, seed)
+            requests.append(MoveRequest(group, seat, nested.take(observations, seat)))
+        planning, answer = group.plan(requests), None
+        try:
+            while True:
+                request = as_request(planning.send(answer))
+                is_model = request.type is RequestType.MODEL_PREDICTION
+                answer = networks[is_model].predict(request.content)
+        except StopIteration as stop:
+            return nested.stack([agent_info for _, agent_info in stop.value])
