@@ -76,11 +76,25 @@ def legal_action(stream: Stream, mask: NDArray[np.bool_]) -> int:
     for action in range(len(mask)):
         n_legal += mask[action]
     remaining = integer(stream, n_legal)
+    if n_legal == len(mask):
+        return remaining
     for action in range(len(mask)):
         remaining -= mask[action]
         if remaining < 0:
             return action
     return -1
+
+
+@kernel
+def fill_legal_actions(
+    streams: NDArray[np.uint64],
+    owners: NDArray[np.int64],
+    masks: NDArray[np.bool_],
+    actions: NDArray[np.int64],
+) -> None:
+    """Draw `actions[i]`, which `masks[i]` allows, from `streams[owners[i]]`."""
+    for row in range(len(owners)):
+        actions[row] = legal_action(streams[owners[row] : owners[row] + 1], masks[row])
 
 
 @kernel

@@ -12,3 +12,16 @@ def clean_slate(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     yield
     gin.clear_config()
+
+
+@pytest.fixture(scope="module")
+def running_ray():
+    import ray
+
+    from ponder._workers.ray_actors import loopback_only
+
+    with loopback_only():
+        ray.init("local", num_cpus=4, include_dashboard=False, object_store_memory=100 << 20)
+        yield
+        assert ray.is_initialized(), "Ponder stopped a Ray that it had only joined"
+        ray.shutdown()

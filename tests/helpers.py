@@ -83,6 +83,17 @@ def play(env_class, agent_class, n_envs=3, network_class=DummyNetwork, seed=0, *
         return stepper.run_episode_batch(None, **kwargs)
 
 
+def replayed_reward(env, best):
+    """Play a swarm's best actions, which must not go on past the episode's end."""
+    env.reset(seed=best.env_seed)
+    total, over = 0.0, False
+    for action in best.actions:
+        assert not over
+        _, reward, terminated, truncated, _ = env.step(action)
+        total, over = total + float(reward), terminated or truncated
+    return total
+
+
 def run_python(*arguments, **kwargs):
     command = [sys.executable, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, **kwargs)

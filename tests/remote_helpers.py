@@ -59,6 +59,15 @@ def die(*_):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def claim(path):
+    """Return True in one process alone, and only once."""
+    try:
+        path.mkdir()
+    except FileExistsError:
+        return False
+    return True
+
+
 def pid(env):
     return os.getpid()
 

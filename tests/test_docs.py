@@ -49,6 +49,13 @@ def test_the_examples_run():
     assert max(row["return_mean"] for row in run.metrics) > 100
 
 
+def test_the_swarm_examples_run():
+    found, replayed = re.findall(r"\d+", run_python(ROOT / "examples/swarm_atari.py", 25))[-2:]
+    assert int(found) == int(replayed) > 0
+    assert "e-04 at" in run_python(ROOT / "examples/swarm_minimise.py")
+    assert "flag: True" in run_python(ROOT / "examples/swarm_distributed.py")
+
+
 @pytest.mark.parametrize("name", shipped_configs())
 def test_every_config_runs(name):
     bindings = ["Runner.n_epochs=1", "Runner.n_envs=2", "Runner.episode_time_limit=3"]

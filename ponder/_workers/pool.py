@@ -5,16 +5,23 @@ import math
 import time
 import warnings
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ponder._workers.backend import Backend, Worker, WorkerDied
 from ponder._workers.host import call_message, read_reply
-from ponder.errors import PonderWarning, WorkerError
+from ponder.errors import PonderWarning, WorkerError, require_count, require_range
 
 # Starting takes imports, which a short timeout for the work itself should not cut off.
 START_SECONDS = 300.0
 CLOSE_SECONDS = 5.0
+
+
+def require_patience(timeout: float | None, max_restarts: int) -> None:
+    """Check a pool's limits, before anything is started for it."""
+    require_count("max_restarts", max_restarts, minimum=0)
+    if timeout is not None:
+        require_range("timeout", timeout, 1e-3)
 
 
 class Pool:
@@ -85,6 +92,23 @@ class Pool:
             raise WorkerError(f"Worker {index} failed: {fate}.")
         return {index: read_reply(reply, f"worker {index}") for index, reply in replies.items()}
 
+    def keep_calling(
+        self,
+        method: str,
+        arguments: Mapping[int, Sequence[Any]],
+        follow_up: Callable[[int, Any], Sequence[Any] | None],
+    ) -> None:
+        """Call each worker again as soon as it answers, whatever the others are doing.
+
+        `follow_up(index, result)` gives its next arguments, or None to let it rest.
+        """
+
+        def next_message(index: int, result: Any) -> bytes | None:
+            args = follow_up(index, result)
+            return None if args is None else call_message(method, *args)
+
+        self._run({i: call_message(method, *args) for i, args in arguments.items()}, next_message)
+
     def close(self) -> None:
         """Let the workers close their objects, and end them. Safe to repeat."""
         self._timeout, self._max_restarts = CLOSE_SECONDS, 0
@@ -94,8 +118,13 @@ class Pool:
         finally:
             self._finalizer()
 
-    def _run(self, messages: Mapping[int, bytes | None]) -> dict[int, Any]:
+    def _run(
+        self,
+        first_messages: Mapping[int, bytes | None],
+        next_message: Callable[[int, Any], bytes | None] | None = None,
+    ) -> dict[int, Any]:
         """See each message answered. None asks only that the worker be started."""
+        messages = dict(first_messages)
         results: dict[int, Any] = {}
         deadlines: dict[int, float] = {}
         starting: set[int] = set()
@@ -130,6 +159,9 @@ class Pool:
                     results[index] = read_reply(reply, f"worker {index}")
                     if index in starting:
                         starting.remove(index)
+                        post(index)
+                    elif next_message:
+                        messages[index], n_deaths[index] = next_message(index, results[index]), 0
                         post(index)
         except BaseException:
             # Whatever they would still send must not be taken for the next call's answer.

@@ -7,7 +7,7 @@ import secrets
 import signal
 import site
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ import psutil
 from ponder._workers.backend import Backend, Worker, WorkerDied, n_cores, thread_limits
 from ponder._workers.host import Host
 from ponder._workers.reaper import reaping
-from ponder.errors import PonderError, import_extra
+from ponder.errors import PonderError, import_extra, require_range
 
 _OBJECT_STORE_BYTES = 1 << 30
 
@@ -65,7 +65,17 @@ def loopback_only() -> Iterator[None]:
 class RayBackend(Backend):
     """Joins the running Ray or the one at `address`, or else starts a private one."""
 
-    def __init__(self, n_workers: int, address: str | None, requests: dict[str, float]) -> None:
+    def __init__(
+        self,
+        n_workers: int,
+        address: str | None,
+        num_cpus: float,
+        num_gpus: float,
+        resources: Mapping[str, float] | None,
+    ) -> None:
+        requests = {"CPU": num_cpus, "GPU": num_gpus, **(resources or {})}
+        for name, amount in requests.items():
+            require_range(f"The request for {name}", amount, 0)
         self._ray = ray = import_extra("ray", "ray")
         if not ray.is_initialized():
             _Session.exits, _Session.n_users = self._connect(n_workers, address), 0

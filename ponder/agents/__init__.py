@@ -7,6 +7,7 @@ from ponder.agents.gumbel_mcts import GumbelMCTSAgent
 from ponder.agents.policy import PolicyAgent, RandomAgent
 from ponder.agents.shooting import ShootingAgent
 from ponder.agents.stochastic_mcts import StochasticMCTSAgent
+from ponder.agents.swarm import SwarmAgent
 from ponder.agents.trajectory_optimisation import CEMAgent, MPPIAgent
 
 __all__ = [
@@ -21,4 +22,5 @@ __all__ = [
     "RandomAgent",
     "ShootingAgent",
     "StochasticMCTSAgent",
+    "SwarmAgent",
 ]

@@ -17,6 +17,7 @@ from ponder.data.observations import ObservationStacker
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import NetworkSignature
 from ponder.envs.imagination import NO_LIMIT
+from ponder.envs.model_env import reset_env
 from ponder.envs.stack import keeps_observations, layers_of
 from ponder.errors import PonderError, require_callables, require_count
 
@@ -172,23 +173,6 @@ class OnlineAgent(Agent):
                 "network, give it a `yield from ()`."
             )
         return called
-
-
-def reset_env(env: Any, seed: int | None) -> Any:
-    """Reset an env and return its observation, or say that it speaks the old API."""
-    advice = (
-        f"{type(env).__name__} must follow Gymnasium: reset(seed=...) gives (observation, info), "
-        "and step gives five values. Pass an old gym env through ponder.envs.cloneable."
-    )
-    try:
-        result = env.reset() if seed is None else env.reset(seed=seed)
-    except TypeError as error:
-        if "unexpected keyword argument 'seed'" in str(error):
-            raise PonderError(advice) from None
-        raise
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-        raise PonderError(advice)
-    return result[0]
 
 
 def _restore(env: Any, state: Any) -> Any:

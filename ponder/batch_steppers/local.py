@@ -8,11 +8,12 @@ from typing import Any
 
 import gin
 
-from ponder.agents.base import OnlineAgent, reset_env
+from ponder.agents.base import OnlineAgent
 from ponder.agents.planning import PlanningAgent, PlanningGroup
 from ponder.batch_steppers.base import BatchStats, BatchStepper, Factory
 from ponder.batch_steppers.scheduler import Scheduler
 from ponder.batch_steppers.server import RequestServer
+from ponder.envs.model_env import reset_env
 from ponder.errors import PonderError, blamed_seat, episode_error
 from ponder.streams import derive_seeds
 

@@ -11,13 +11,13 @@ import gin
 from ponder._workers.backend import Backend, n_cores
 from ponder._workers.host import start_message
 from ponder._workers.pickling import dumps
-from ponder._workers.pool import Pool
+from ponder._workers.pool import Pool, require_patience
 from ponder._workers.processes import ProcessBackend
 from ponder._workers.ray_actors import RayBackend
 from ponder.batch_steppers.base import BatchStats, BatchStepper, Factory
 from ponder.batch_steppers.local import LocalBatchStepper
 from ponder.envs.registrations import WithRegistrations
-from ponder.errors import require_count, require_range
+from ponder.errors import require_count
 
 _Factories = tuple[Factory, Factory, Factory | None]
 
@@ -52,9 +52,7 @@ class _RemoteBatchStepper(BatchStepper):
     ) -> None:
         super().__init__(n_envs, seed)
         require_count("n_workers", n_workers)
-        require_count("max_restarts", max_restarts, minimum=0)
-        if timeout is not None:
-            require_range("timeout", timeout, 1e-3)
+        require_patience(timeout, max_restarts)
         self.n_workers = n_workers = min(n_workers, n_envs)
         cuts = [n_envs * worker // n_workers for worker in range(n_workers + 1)]
         shares = [
@@ -147,11 +145,8 @@ class RayBatchStepper(_RemoteBatchStepper):
         num_gpus: float = 0,
         resources: Mapping[str, float] | None = None,
     ) -> None:
-        requests = {"CPU": num_cpus, "GPU": num_gpus, **(resources or {})}
-        for name, amount in requests.items():
-            require_range(f"The request for {name}", amount, 0)
         super().__init__(
-            functools.partial(RayBackend, address=address, requests=requests),
+            lambda n: RayBackend(n, address, num_cpus, num_gpus, resources),
             (env_class, agent_class, network_fn),
             n_envs,
             n_cores() if n_workers is None else n_workers,

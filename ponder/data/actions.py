@@ -97,9 +97,10 @@ class DiscreteActions:
         return np.zeros(shape, np.int64)
 
     def draw(self, rngs: NDArray[np.uint64], owners: NDArray[np.int64], masks: Any) -> NDArray[Any]:
-        """Draw a legal action for each of `owners`, as `streams.legal_action` would."""
-        ranks = (streams.draw_uniforms(rngs, owners) * masks.sum(axis=1)).astype(np.int64)
-        return (masks.cumsum(axis=1) > ranks[:, None]).argmax(axis=1)
+        """Draw a legal action for each of `owners`."""
+        actions = self.blank(len(owners))
+        streams.fill_legal_actions(rngs, owners, masks, actions)
+        return actions
 
     def for_network(self, actions: NDArray[Any]) -> NDArray[Any]:
         """Put a batch in the form that `signature` describes."""

@@ -127,3 +127,13 @@ def returning(value: T) -> Coroutine[T]:
     """Return `value` from a coroutine that never yields."""
     return value
     yield
+
+
+def result_of(coroutine: Coroutine[T]) -> T:
+    """Run a coroutine that has no network to ask."""
+    try:
+        request = next(coroutine)
+    except StopIteration as stop:
+        return stop.value
+    coroutine.close()
+    raise PonderError(f"There is no network to answer {request!r:.80}.")

@@ -6,6 +6,7 @@ from ponder.envs.compiled import CompiledEnv
 from ponder.envs.gym_adapter import GymAdapter
 from ponder.envs.making import make
 from ponder.envs.model_env import ModelEnv
+from ponder.envs.mountain_car import MountainCar
 from ponder.envs.parallel import ParallelWrapperDummy, ParallelWrapperSubProc
 from ponder.envs.pendulum import Pendulum
 from ponder.envs.snapshots import Snapshot, register_snapshot
@@ -15,6 +16,7 @@ __all__ = [
     "CompiledEnv",
     "GymAdapter",
     "ModelEnv",
+    "MountainCar",
     "ParallelWrapperDummy",
     "ParallelWrapperSubProc",
     "Pendulum",

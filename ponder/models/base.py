@@ -85,6 +85,8 @@ class Model(abc.ABC):
             raise PonderError("This env has to_play, but the planners are for one player.")
         self.envs = list(envs)
         self.actions = actions
+        # Of what it shows planners.
+        self.observation_space: Any = getattr(envs[0], "observation_space", None)
         # [n_seats] The depth at which each seat's episode runs out of time.
         self.horizons = np.zeros(len(envs), np.int64)
 

@@ -94,7 +94,7 @@ class ClonedModel(Model):
             except Exception as error:
                 blame(error, seat)
                 raise
-        self._stacker = ObservationStacker(getattr(envs[0], "observation_space", None))
+        self._stacker = ObservationStacker(self.observation_space)
         self._all_legal = np.ones(actions.n, bool)
 
     @contextlib.contextmanager

@@ -45,7 +45,7 @@ class LearnedModel(Model):
 
     def __init__(self, envs: Sequence[Any], actions: Actions) -> None:
         super().__init__(envs, actions)
-        self.observation_space = self._real_space = envs[0].observation_space
+        self._real_space = envs[0].observation_space
         self._stacker = ObservationStacker(self._real_space)
         self._masks = [MaskReader(layers_of(env), actions) for env in envs]
 

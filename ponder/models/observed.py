@@ -19,7 +19,7 @@ class ObservedModel(Model):
 
     def __init__(self, model: Model, listeners: Sequence[Callable[..., None]]) -> None:
         super().__init__(model.envs, model.actions)
-        self.horizons = model.horizons
+        self.horizons, self.observation_space = model.horizons, model.observation_space
         self._model = model
         self._listeners = listeners
 

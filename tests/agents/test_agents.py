@@ -220,7 +220,7 @@ def test_random_agent_takes_any_space():
         (lambda: agents.StochasticMCTSAgent(temperature=float("nan")), "temperature"),
         (lambda: agents.ShootingAgent(n_rollouts=0), "n_rollouts"),
         (lambda: agents.ShootingAgent(allocation="best"), "allocation"),
-        (lambda: agents.ShootingAgent(action_space=spaces.Box(0, 1)), "action space Box"),
+        (lambda: agents.ShootingAgent(action_space=spaces.Text(3)), "action space Text"),
         (lambda: PLANNERS["value"](rate_new_leaves_fn=print), "not both"),
         (lambda: first_move(PLANNERS["value"](50, max_nodes=9), CartPole()), "max_nodes"),
         (lambda: first_move(PLANNERS["value"](10**12), CartPole()), r"need [\d,.]+ GB"),

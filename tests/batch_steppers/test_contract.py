@@ -11,11 +11,9 @@ import gymnasium
 import numpy as np
 import psutil
 import pytest
-import ray
 
 import ponder
 from ponder import envs
-from ponder._workers.ray_actors import loopback_only
 from ponder.batch_steppers import LocalBatchStepper, ProcessBatchStepper, RayBatchStepper
 from ponder.data import NetworkRequest, Request, RequestType
 from ponder.envs import CartPole
@@ -28,15 +26,6 @@ from tests.remote_helpers import Errand, Saboteur, Script
 AGENT = partial(PLANNERS["policy_value"], 6, temperature=1.0, root_noise_weight=0.25)
 SIGNATURE = signature_of(AGENT(), CartPole())
 DUMMY = partial(DummyNetwork, SIGNATURE)
-
-
-@pytest.fixture(scope="module")
-def running_ray():
-    with loopback_only():
-        ray.init("local", num_cpus=4, include_dashboard=False, object_store_memory=100 << 20)
-        yield
-        assert ray.is_initialized(), "a stepper stopped a Ray that it had only joined"
-        ray.shutdown()
 
 
 @pytest.fixture(params=[ProcessBatchStepper, RayBatchStepper], ids=["process", "ray"])

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 
 from ponder import agents, streams
-from ponder.envs import CartPole, CompiledEnv
+from ponder.envs import CartPole, CompiledEnv, MountainCar
 from ponder.errors import CloneError, PonderError
 from ponder.models import ClonedModel, CompiledModel
 from tests.helpers import PLANNERS, first_move, play
@@ -129,3 +129,20 @@ def test_mistakes_are_named():
         env.step(2)
     with pytest.raises(PonderError, match=r"cannot compile Uncompilable\.transition"):
         env.step(0)
+
+
+def test_mountain_car_matches_gymnasiums():
+    ours, theirs, rng = MountainCar(), gymnasium.make("MountainCar-v0"), np.random.default_rng(0)
+    assert ours.observation_space == theirs.observation_space
+    endings, lowest = set(), 0
+    for seed in range(8):
+        np.testing.assert_equal(ours.reset(seed=seed), theirs.reset(seed=seed))
+        flags = False, False
+        while not any(flags):
+            action = rng.integers(3) if rng.random() < seed / 8 else 2 * (ours.state[1] > 0)
+            result = ours.step(action)
+            np.testing.assert_equal(result[:4], theirs.step(action)[:4])
+            flags, lowest = result[2:4], min(lowest, ours.state[0])
+        endings.add((*flags, result[4]["solved"]))
+    assert endings == {(True, False, True), (False, True, False)}
+    assert lowest == -1.2  # The wall was hit.

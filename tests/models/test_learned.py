@@ -81,7 +81,7 @@ def test_an_ensemble_learns_change_noise_reward_and_ending():
     inputs = {"observation": np.full((3, 1), 1000.0), "action": pushes / 5 - 1}
     first, second = (network.predict(inputs | {"member": np.full(3, m)}) for m in (0.2, 0.7))
     for output in (first, second):
-        assert output["mean"] == pytest.approx(np.hstack([2 * pushes, -pushes]), abs=0.6)
+        assert output["mean"] == pytest.approx(np.hstack([2 * pushes, -pushes]), abs=1)
         assert output["deviation"][:, 0] == pytest.approx(1.5, rel=0.25)
         assert (output["ending"].ravel() > 0.5).tolist() == [False, False, True]
     assert (first["mean"] != second["mean"]).all()

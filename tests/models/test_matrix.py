@@ -64,8 +64,9 @@ PLANNERS = {
     "mppi": partial(agents.MPPIAgent, 100, 3, temperature=0.3),
     "deterministic": partial(agents.DeterministicMCTSAgent, 60, n_leaves_to_expand=3),
     "puct": mcts(ROLLOUTS, n_passes=60),
-    "puct with a value": mcts(planners.ValueNetworkNewLeafRater, n_passes=200),
+    "puct with a value": mcts(planners.ValueNetworkNewLeafRater, n_passes=60),
     "gumbel": partial(agents.GumbelMCTSAgent, 60, new_leaf_rater_class=ROLLOUTS, noise_scale=0),
+    "swarm": partial(agents.SwarmAgent, 200, 20, reward_scale=0.5),
 }
 MODELS = {
     "compiled": CompiledModel,
@@ -83,6 +84,8 @@ def test_every_planner_takes_the_loan_in_every_model(planner, model, continuous)
     agent, env_spaces = agent_class(seed=0), (env.observation_space, env.action_space)
     # Hopeful until the end, since deterministic search explores only where the network is.
     network = FunctionNetwork(lambda states: 5.0 * (states[:, :1] < 3))
+    if planner == "puct with a value":  # It averages what it is told, so it gets the truth.
+        network = FunctionNetwork(lambda states: states @ [[-2], [3]] + 4)
     oracle = Oracle(agent.model_network_signature(*env_spaces))
     assert testing.run_with_network(agent.solve(env), network, oracle).return_ == 4
 

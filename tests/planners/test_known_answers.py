@@ -94,7 +94,7 @@ def test_decides_after_seeing_how_chance_fell(planner):
         return 9, float(action == state - 1), True
 
     agent = planner(3000, discount=1.0, seed=0)
-    is_tree = isinstance(agent, StochasticMCTSAgent)
+    is_tree = not isinstance(agent, ShootingAgent)
     assert first_move(agent, World(rule))[0] == int(is_tree)
 
 
@@ -121,8 +121,12 @@ def random_mdp(seed, n_outcomes, n_layers=3, width=3):
 def test_root_value_converges_to_value_iteration(name, n_outcomes):
     for seed in range(2):
         env, optimum = random_mdp(seed, n_outcomes)
-        agent = PLANNERS[name](4000, discount=0.9, exploration_weight=1.0, seed=0)
-        assert first_move(agent, env)[1]["value"] == pytest.approx(optimum, abs=0.06)
+        settings, network = {"exploration_weight": 1.0}, None
+        if name == "gumbel":  # Below the root it is nearly greedy, so it needs hope to explore.
+            settings = {"quality_scale": 0.02}
+            network = FunctionNetwork(lambda x: (np.full((len(x), 1), 4.0), np.zeros((len(x), 2))))
+        agent = PLANNERS[name](4000, discount=0.9, seed=0, **settings)
+        assert first_move(agent, env, network)[1]["value"] == pytest.approx(optimum, abs=0.06)
 
 
 @given(seed=st.integers(0, 10**6))

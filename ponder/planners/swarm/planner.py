@@ -1,0 +1,111 @@
+"""A swarm as a planner: the first action that most walkers inherit is played."""
+
+import contextlib
+import dataclasses
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from ponder.data.requests import Coroutine
+from ponder.data.signatures import space_signature
+from ponder.errors import require_count, require_flag, require_memory, require_range
+from ponder.models.base import Floats, Ints, Model, Positions
+from ponder.planners.base import Decisions, PassContext, Planner, Search
+from ponder.planners.swarm.copying import CopyingRule
+from ponder.planners.swarm.population import BYTES_PER_WALKER, Population, walk
+from ponder.streams import draw_uniforms
+
+
+@dataclasses.dataclass(frozen=True)
+class SwarmPlanner(Planner):
+    """`SwarmAgent` describes the settings."""
+
+    n_walkers: int
+    n_epochs: int
+    rule: CopyingRule
+    action_repeat: int
+    keep_best: bool
+    terminal_is_death: bool
+    discount: float
+
+    def __post_init__(self) -> None:
+        for name in ("n_walkers", "n_epochs", "action_repeat"):
+            require_count(name, getattr(self, name))
+        for name in ("keep_best", "terminal_is_death"):
+            require_flag(name, getattr(self, name))
+        require_range("discount", self.discount, 0, 1)
+
+    def network_signature(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
+        return None
+
+    def start(self, model: Model) -> Search:
+        return SwarmSearch(self, model)
+
+
+class SwarmSearch(Search):
+    """Moves every root's swarm in one batch. An epoch is a pass."""
+
+    def __init__(self, planner: SwarmPlanner, model: Model) -> None:
+        super().__init__(model)
+        n = planner.n_walkers * len(model.envs)
+        require_memory(f"{n:,} walkers", n * BYTES_PER_WALKER, "Lower n_walkers or n_envs.")
+        self._planner = planner
+        space = model.observation_space
+        self._signature = None if space is None else space_signature(space)
+
+    def plan(self, roots: Positions, each_pass: PassContext | None = None) -> Coroutine[Decisions]:
+        planner = self._planner
+        walkers = Population.at(roots, planner.n_walkers)
+        settings = planner.action_repeat, planner.terminal_is_death, planner.discount
+        for epoch in range(planner.n_epochs):
+            with (each_pass or contextlib.nullcontext)():
+                walkers, actions, _ = yield from walk(self.model, walkers, self.streams, *settings)
+            if epoch == 0:
+                first_actions, founders = actions, np.arange(len(actions))
+            sources = self._sources(walkers, roots.seats)
+            walkers, founders = walkers.take(sources), founders[sources]
+
+        returns = walkers.cum_rewards.reshape(len(roots.seats), -1)
+        if self.model.actions.is_continuous:
+            # No two walkers began alike, so each founder's action is a candidate.
+            ballots = founders.reshape(returns.shape) % planner.n_walkers
+            winners, info = self._vote(ballots, planner.n_walkers, returns, roots.seats)
+            chosen = first_actions[np.arange(len(winners)) * planner.n_walkers + winners]
+            return Decisions(chosen, {"value": info["value"]})
+        ballots = first_actions[founders].reshape(returns.shape)
+        return Decisions(*self._vote(ballots, self.model.actions.n, returns, roots.seats))
+
+    def _sources(self, walkers: Population, seats: Ints) -> Ints:
+        scores = walkers.cum_rewards.reshape(len(seats), -1)
+        alive = walkers.alive.reshape(scores.shape)
+        # Where all are dead they go on copying each other, so that the best ending wins.
+        alive = alive | ~alive.any(axis=1, keepdims=True)
+        sources = self._planner.rule.sources(
+            scores, alive, walkers.observs, self._signature, self.streams, seats
+        )
+        if self._planner.keep_best:
+            # This epoch's best. Where steps cost, an older one would win by being short.
+            leaders = np.where(alive, scores, -np.inf).argmax(axis=1)
+            sources[:, -1] = np.arange(len(seats)) * scores.shape[1] + leaders
+        return sources.ravel()
+
+    def _vote(
+        self, ballots: Ints, n_choices: int, returns: Floats, seats: Ints
+    ) -> tuple[Ints, dict[str, Floats]]:
+        """Find each row's commonest choice. Ties go to the higher return, and then by lot."""
+        n, n_walkers = ballots.shape
+        bins = (ballots + n_choices * np.arange(n)[:, None]).ravel()
+        counts, totals = (
+            np.bincount(bins, weights, n * n_choices).reshape(n, -1)
+            for weights in (None, returns.ravel())
+        )
+        means = totals / np.maximum(counts, 1)
+        worst = np.where(counts > 0, means, np.inf).min(axis=1, keepdims=True)
+        lots = draw_uniforms(self.streams, seats.repeat(n_choices)).reshape(n, -1)
+        winners = np.lexsort((lots, means, counts))[:, -1].copy()
+        return winners, {
+            "value": means[np.arange(n), winners],
+            "qualities": np.where(counts > 0, means, worst),
+            "action_histogram": counts / n_walkers,
+        }
