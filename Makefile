@@ -20,6 +20,7 @@ lint: $(VENV)/.installed-dev
 
 bench: $(VENV)/.installed-dev $(PEERS)/.installed
 	$(BIN)/python -m benchmarks.search_speed --peers $(PEERS)/bin/python
+	$(BIN)/python -m benchmarks.shooting_speed --peers $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.footprint
 
 $(BIN)/python:
