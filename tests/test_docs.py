@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-import ponder
+import ponder.runner  # Registers the names that the pages bind.
 from ponder.config import Config, shipped_configs
 from tests.helpers import ROOT, run_python
 
