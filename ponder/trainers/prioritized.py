@@ -40,7 +40,10 @@ class PrioritizedReplay(Replay):
         self._alpha, self._beta, self._highest = alpha, beta, 1.0
         # A binary tree of sums: node i holds nodes 2i and 2i + 1, and the rows are its leaves.
         self._sums = np.zeros(2 * capacity)
-        self._priorities = self._sums[capacity:]
+
+    @property
+    def _priorities(self) -> Floats:
+        return self._sums[len(self._sums) // 2 :]
 
     def add(self, rows: Nest, episode: Episode | None = None) -> Ids:
         ids = super().add(rows, episode)

@@ -64,11 +64,12 @@ class TransitionBuffer:
             return
         if missing := [key for key in self._data_key if key not in new_data]:
             raise PonderError(f"The batch lacks {missing}.")
-        lengths = {key: len(np.atleast_1d(new_data[key])) for key in self._data_key}
+        parts = {key: self._numbers(key, new_data[key]) for key in self._data_key}
+        lengths = {key: len(np.atleast_1d(part)) for key, part in parts.items()}
         if len(set(lengths.values())) > 1:
             raise PonderError(f"The batch's parts have unequal lengths: {lengths}.")
         if any(lengths.values()):
-            self._ring.add([new_data[key] for key in self._data_key])
+            self._ring.add(list(parts.values()))
 
     def get_data(self, batch_size: int) -> dict[str, np.ndarray]:
         """Draw rows uniformly, with replacement."""
@@ -85,6 +86,19 @@ class TransitionBuffer:
     def get_current_size(self) -> int:
         """Count the filled rows."""
         return self._ring.size
+
+    def _numbers(self, key: str, given: Any) -> np.ndarray:
+        try:
+            numbers = np.asarray(given)
+        except ValueError:
+            raise PonderError(f"The rows of the batch's {key} differ in shape.") from None
+        if numbers.dtype.kind not in "biuf":
+            raise PonderError(f"The batch's {key} must hold numbers, not {given!r:.80}.")
+        with np.errstate(invalid="ignore"):
+            cast = numbers.astype(self._data[key].dtype, copy=False)
+        if cast.dtype.kind != "f" and (cast != numbers).any():
+            raise PonderError(f"The batch's {key} holds values that {cast.dtype} cannot.")
+        return cast
 
 
 replay_buffer = TransitionBuffer

@@ -1,5 +1,7 @@
 """TransitionBuffer, prioritised replay and sequences."""
 
+import copy
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -59,7 +61,7 @@ def test_an_unused_buffer_stays_empty():
         ({"start_state": np.ones((2, 3))}, "lacks.*end_state"),
         (batch(0, 2) | {"reward": np.ones(3)}, "unequal lengths"),
         (batch(0, 2) | {"action": np.ones((2, 5))}, "takes arrays of shapes"),
-        (batch(0, 2) | {"reward": ["a", "b"]}, "could not convert"),
+        (batch(0, 2) | {"reward": ["a", "b"]}, "must hold numbers"),
     ],
 )
 def test_a_bad_batch_changes_nothing(bad, message):
@@ -115,3 +117,21 @@ def test_a_trainer_sets_priorities_and_weighs_its_loss(beta, expected):
     trainer.add_episode(Episode(steps, 0))
     trainer.train_epoch(network)
     assert network.predict(np.zeros((1, 1)))[0, 0] == pytest.approx(expected, abs=0.25)
+
+
+def test_a_copy_of_prioritized_replay_keeps_its_priorities():
+    replay = copy.deepcopy(PrioritizedReplay(TensorSignature((1,)), 10, alpha=1, beta=1))
+    ids = replay.add(np.ones((2, 1), np.float32))
+    replay.set_errors(ids, [1, 10])
+    assert replay.weights(ids) == pytest.approx([1, 0.1], rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("rewards", "cause"),
+    [([None, 1], "numbers"), ([[1], [1, 2]], "shape"), ([-1, 0], "uint8"), ([0.5, 0], "uint8")],
+)
+def test_values_that_a_transition_buffer_would_change_are_refused(rewards, cause):
+    buffer = TransitionBuffer(True, 4, 0, 1, 1, save_reward=True, dtype=np.uint8)
+    with pytest.raises(PonderError, match=cause):
+        buffer.add_data(dict.fromkeys(buffer._data_key, np.ones((2, 1))) | {"reward": rewards})
+    assert buffer.get_current_size() == 0

@@ -15,7 +15,7 @@ from ponder.data.nested import Nest
 from ponder.errors import require_count, require_flag, require_memory, require_range
 from ponder.planners.swarm.ancestry import ROOT
 from ponder.planners.swarm.copying import CopyingRule
-from ponder.planners.swarm.exported import BestWalker
+from ponder.planners.swarm.exported import BestWalker, ExportedWalkers, checked
 from ponder.planners.swarm.population import BYTES_PER_WALKER, Population, Stride
 from ponder.planners.swarm.progress import progress_bar
 from ponder.planners.swarm.walkers import Walkers
@@ -54,7 +54,7 @@ class BaseSwarm(abc.ABC):
         if target_reward is not None:
             require_range("target_reward", target_reward, -np.inf)
         self.n_walkers, self.max_epochs, self.target_reward = n_walkers, max_epochs, target_reward
-        self._rule, self._keep_best = rule, keep_best
+        self._rule, self.keep_best = rule, keep_best
         seed = secrets.randbits(31) if seed is None else seed
         self._begin(seed, seed if env_seed is None else env_seed, bool(minimize))
 
@@ -123,8 +123,9 @@ class BaseSwarm(abc.ABC):
         """Move each walker at random, drawing from `_streams`."""
 
     def _begin(self, seed: int, env_seed: int, minimize: bool) -> None:
-        require_count("seed", seed, minimum=0)
-        require_count("env_seed", env_seed, minimum=0)
+        for name, number in (("seed", seed), ("env_seed", env_seed)):
+            require_count(name, number, minimum=0)
+            require_range(name, number, 0, 2**62)
         stream_seed, exchange_seed = derive_seeds(seed, n=2)
         self._streams = np.array([stream_seed], np.uint64)
         self._rng = np.random.default_rng(exchange_seed)
@@ -138,10 +139,23 @@ class BaseSwarm(abc.ABC):
         self.seed, self.env_seed, self.epoch, self.n_steps = int(seed), int(env_seed), 0, 0
         self.walkers = Walkers(population, numbering, minimize, self._must_finish)
 
+    def _vetted(self, walkers: Any) -> ExportedWalkers:
+        """Return imports with arrays for fields, or say why this swarm cannot take them."""
+        walkers = checked(walkers)
+        self.walkers.require_like(walkers)
+        return walkers
+
     def _after_copying(self, now: Population, new_best: int | None) -> Population:
-        record = self.walkers.record if self._keep_best else None
+        record = self.walkers.record if self.keep_best else None
         if not now.alive.any():
-            return now if record is None else record.take(np.zeros(self.n_walkers, np.int64))
+            if record is None:
+                return now
+            # The best may be doomed, so the others start again from an earlier one.
+            records = list(self.walkers.records.values())
+            sources = np.zeros(self.n_walkers, np.int64)
+            sources[-1] = 1
+            earlier = records[self._rng.integers(len(records))]
+            return nested.concatenate([earlier, record]).take(sources)
         scores = self.walkers.scores(now.cum_rewards)[None]
         (sources,) = self._rule.sources(
             scores, now.alive[None], now.observs, self._signature, self._streams, _SEAT

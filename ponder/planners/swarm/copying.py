@@ -81,6 +81,8 @@ def distances(observs: Nest, partners: Ints, signature: Nest) -> Floats:
         signature = nested.map_leaves(lambda part: TensorSignature((), part.dtype), observs)
     n = len(partners)
     squares = np.zeros(n)
+    if not n:
+        return squares
     parts = nested.leaves_like(signature, observs)
     for tensor, part in zip(nested.leaves(signature), parts, strict=True):
         if part.dtype.kind not in "biuf":

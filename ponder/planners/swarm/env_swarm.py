@@ -28,8 +28,8 @@ class Swarm(BaseSwarm):
         reward_scale: The exponent of reward in a walker's worth; `distance_scale` is that of
             its distance from the others.
         action_repeat: For how many steps a walker holds an action.
-        keep_best: Whether the last walker goes back to the record after each step. The dead
-            also do, when no other is left.
+        keep_best: Whether the last walker goes back to the record after each step. If all
+            die, the others then start again from an earlier record.
         terminal_is_death: False where ending is success. Such a walker then stays where it
             is, as does one whose time has run out.
         must_finish: Whether only a walker whose episode is over can be the best, or be exported.
@@ -65,7 +65,7 @@ class Swarm(BaseSwarm):
         require_flag("terminal_is_death", terminal_is_death)
         require_flag("must_finish", must_finish)
         self._make_env, self._must_finish = env, must_finish
-        self._action_repeat, self._terminal_is_death = action_repeat, terminal_is_death
+        self.action_repeat, self.terminal_is_death = action_repeat, terminal_is_death
         self._model: Model | None = None
         rule = CopyingRule(reward_scale, distance_scale)
         super().__init__(
@@ -93,12 +93,14 @@ class Swarm(BaseSwarm):
 
     def _move(self, population: Population) -> Stride:
         model = self._model or self._reset_model(self.env_seed)
-        settings = self._action_repeat, self._terminal_is_death
+        settings = self.action_repeat, self.terminal_is_death
         with self._imagining(model):
             return result_of(walk(model, population, self._streams, *settings))
 
     def _reset_model(self, env_seed: int) -> Model:
         env = self._model.envs[0] if self._model else self._make_env()
+        if not hasattr(env, "step"):
+            raise PonderError(f"A Swarm's factory must return an env, not {env!r:.80}.")
         self._first_observation = reset_env(env, env_seed)
         if self._model is None:
             model_class = CompiledModel if runs_compiled(env) else ClonedModel

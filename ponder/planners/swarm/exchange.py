@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -54,7 +55,7 @@ class ExportSwarm:
         require_flag("export_best", export_best)
         require_flag("import_best", import_best)
         self.n_import, self.n_export = int(n_import), int(n_export)
-        self._exports_best, self._imports_best = export_best, import_best
+        self._flags = types.SimpleNamespace(export_best=export_best, import_best=import_best)
 
     @property
     def walkers(self) -> Walkers:
@@ -88,7 +89,7 @@ class ExportSwarm:
     def import_best(self, walkers: ExportedWalkers) -> None:
         """Make the best of `walkers` the record, if it is better."""
         if self._imported_best_is_better(walkers):
-            walkers = checked(walkers)
+            walkers = self.swarm._vetted(walkers)
             if (row := self._best_import(walkers)) is not None:
                 self.walkers.adopt_best(walkers, row)
 
@@ -98,20 +99,22 @@ class ExportSwarm:
 
     def get(self, name: str) -> Any:
         """Return a copy of an attribute of the walkers, the swarm or this object."""
-        owners = self.walkers.states, self.walkers.env_states, self.walkers, self.swarm, self
-        for owner in owners:
-            if hasattr(owner, name):
-                return copy.deepcopy(getattr(owner, name))
-        known = (known for owner in owners for known in dir(owner) if known[0] != "_")
-        raise PonderError(f"A swarm has no {name!r}.{suggestion(name, known)}")
+        walkers = self.walkers
+        owners = self, self.swarm._rule, self.swarm, walkers, walkers.states, walkers.env_states
+        # Of two with one name, the later is meant: `states` is the walkers' array.
+        places: dict[str, Any] = {key: o for o in owners for key in dir(o) if key[0] != "_"}
+        places |= {"export_best": self._flags, "import_best": self._flags}
+        if name not in places or callable(value := getattr(places[name], name)):
+            raise PonderError(f"A swarm has no {name!r}.{suggestion(name, places.keys() - {name})}")
+        return copy.deepcopy(value)
 
     def _merge(self, walkers: ExportedWalkers) -> None:
-        walkers = checked(walkers)
+        walkers = self.swarm._vetted(walkers)
         if len(walkers) and self.n_import:
             local_ix, import_ix = self._get_merge_indexes(walkers)
             compas_ix, will_clone = self._cross_fai_iteration(local_ix, import_ix, walkers)
             self._clone_to_imported(compas_ix, will_clone, local_ix, import_ix, walkers)
-        if self._imports_best:
+        if self._flags.import_best:
             self.import_best(walkers)
 
     def _imported_best_is_better(self, walkers: ExportedWalkers) -> bool:
@@ -127,7 +130,7 @@ class ExportSwarm:
         if not len(walkers):
             raise PonderError("There are no walkers to merge.")
         order = rng.permutation(len(walkers))
-        if self._imports_best and (best := self._best_import(walkers)) is not None:
+        if self._flags.import_best and (best := self._best_import(walkers)) is not None:
             order = np.append(best, order[order != best])
         local_ix = rng.choice(len(self.walkers), self.n_import, replace=False)
         return local_ix, np.resize(order, self.n_import)
@@ -140,7 +143,7 @@ class ExportSwarm:
         local = self.walkers.population.take(local_ix)
         theirs = fitted("observs", nested.take(walkers.observs, import_ix), local.observs)
         # Rows 0 to n - 1 are local. Partners and companions come from the other group.
-        partners, companions = rng.integers(n, size=(2, 2 * n)) + np.repeat([n, 0], n)
+        partners, companions = rng.integers(n or 1, size=(2, 2 * n)) + np.repeat([n, 0], n)
         gaps = distances(
             nested.concatenate([local.observs, theirs]), partners, self.swarm._signature
         )
@@ -168,10 +171,16 @@ class ExportSwarm:
 
     def _exports(self) -> ExportedWalkers:
         population, record = self.walkers.population, self.walkers.record
-        living = self.swarm._rng.permutation(np.flatnonzero(self.walkers.contenders()))
-        chosen = population.take(living[: self.n_export])
-        if self._exports_best and record is not None:
-            chosen = nested.concatenate([record, chosen])
+        first = [record] if self._flags.export_best and record is not None else []
+        rows = self.swarm._rng.permutation(np.flatnonzero(self.walkers.contenders()))
+        # Copies of one walker go only if there are too few different ones.
+        ids = np.concatenate(
+            [*(best.tags["id_walkers"] for best in first), population.tags["id_walkers"][rows]]
+        )
+        is_copy = np.ones(len(ids), bool)
+        is_copy[np.unique(ids, return_index=True)[1]] = False
+        rows = rows[is_copy[len(first) :].argsort(kind="stable")[: self.n_export]]
+        chosen = nested.concatenate([*first, population.take(rows)])
         return self.walkers.exported(nested.take(chosen, slice(self.n_export)))
 
 
@@ -182,6 +191,8 @@ class ParamServer:
         max_len: How many batches it keeps.
         add_global_best: Whether the best replaces one row of each batch that it hands out.
     """
+
+    best: BestWalker
 
     def __init__(
         self,
@@ -194,16 +205,30 @@ class ParamServer:
         require_count("max_len", max_len)
         require_flag("minimize", minimize)
         require_flag("add_global_best", add_global_best)
-        self.max_len, self.minimize, self.add_global_best = max_len, minimize, add_global_best
+        if seed is not None:
+            require_count("seed", seed, minimum=0)
+        self.max_len, self._minimize, self.add_global_best = max_len, minimize, add_global_best
         self._rng = np.random.default_rng(seed)
         self.reset()
 
     def __len__(self) -> int:
         return len(self._queue)
 
+    @property
+    def minimize(self) -> bool:
+        """Whether lower rewards are better."""
+        return self._minimize
+
+    @minimize.setter
+    def minimize(self, minimize: bool) -> None:
+        require_flag("minimize", minimize)
+        if self.best.reward == worst_reward(self._minimize):
+            self.best = BestWalker(minimize)
+        self._minimize = minimize
+
     def reset(self) -> None:
         """Forget the batches and the best."""
-        self.best = BestWalker(self.minimize)
+        self.best = BestWalker(self._minimize)
         self._queue: collections.deque[ExportedWalkers] = collections.deque(maxlen=self.max_len)
 
     def get_best(self) -> BestWalker:

@@ -20,10 +20,12 @@ class History(NamedTuple):
     """The rest of a walker, which nothing changes once it is made.
 
     Attributes:
+        reward: What the walker had when it was exported. If that is edited, this no longer fits.
         env_seed: What its env was reset with, or -1 if it descends from a hand-made walker.
         actions: [n_steps, ...] As `numbering` encodes them.
     """
 
+    reward: float
     env_seed: int
     actions: NDArray[Any]
     numbering: Actions
@@ -68,6 +70,12 @@ class ExportedWalkers:
             raise PonderError(f"Walkers have no field {name!r}.{suggestion(name, FIELDS)}")
         columns = {name: getattr(self, name) for name in FIELDS} | copy.deepcopy(fields)
         vars(self).update(_validated(columns))
+        if "states" in fields:
+            self._histories = {}
+
+    def _history_of(self, row: int) -> History | None:
+        history = self._histories.get(int(self.id_walkers[row]))
+        return history if history and history.reward == self.rewards[row] else None
 
     def _take(self, rows: Any) -> "ExportedWalkers":
         taken = ExportedWalkers(0)
@@ -122,11 +130,11 @@ class BestWalker(ExportedWalkers):
         return self
 
     def _history(self) -> History:
-        history = self._histories.get(int(self.id_walkers[0]))
+        history = self._history_of(0)
         if history is None or history.env_seed < 0:
             raise PonderError(
                 "This walker has no actions to replay: no best has been recorded, or it is a "
-                "function's point, or it descends from a walker that was made by hand."
+                "function's point, or it descends from a walker that was made or edited by hand."
             )
         return history
 
@@ -175,10 +183,9 @@ def fitted(name: str, rows: Nest, like: Nest) -> Nest:
             return nested.map_leaves(lambda part: _fitted_array(rows, part), like)
         return nested.map_leaves(lambda part, given: _fitted_array(given, part), like, rows)
     except (TypeError, ValueError):
-        given, wanted = (nested.map_leaves(lambda a: a.shape[1:], part) for part in (rows, like))
         raise PonderError(
-            f"These walkers' {name} are of another kind: rows of shape {given} cannot be cast "
-            f"to rows of shape {wanted}."
+            f"These walkers' {name} are of another kind: {nested.take(rows, 0)!r:.80} cannot "
+            f"stand for {nested.take(like, 0)!r:.80}."
         ) from None
 
 
@@ -186,11 +193,23 @@ def _fitted_array(rows: NDArray[Any], like: NDArray[Any]) -> NDArray[Any]:
     if not isinstance(rows, np.ndarray):
         raise TypeError
     if like.dtype == object:
-        return object_array(copy.deepcopy(list(rows)))
+        return object_array([_fitted_object(row, like[0]) for row in rows])
     result = np.empty((len(rows), *like.shape[1:]), like.dtype)
     for index, row in enumerate(rows):
         result[index] = row
     return result
+
+
+def _fitted_object(row: Any, like: Any) -> Any:
+    """A cloned env's state is a list, with a part for each layer. Numbers can fill a simple one."""
+    if not isinstance(like, list) or (isinstance(row, list) and len(row) == len(like)):
+        return copy.deepcopy(row)
+    (leaf,) = nested.leaves(like)
+    filled = np.array(leaf)
+    if filled.dtype.kind not in "biuf":
+        raise TypeError
+    filled[...] = row
+    return nested.rebuild(like, [filled if isinstance(leaf, np.ndarray) else filled.item()])
 
 
 def _fullness(rows: Nest) -> tuple[Any, ...]:
@@ -200,7 +219,8 @@ def _fullness(rows: Nest) -> tuple[Any, ...]:
 
 
 def _batch_of_one(name: str, value: Any) -> Nest:
-    if name == "states" and isinstance(value, list):  # A cloned env's snapshot.
+    is_snapshot = isinstance(value, list) and not all(map(np.isscalar, value))
+    if name == "states" and is_snapshot:
         return object_array([value])
     if isinstance(value, dict | tuple):
         return nested.stack([value])

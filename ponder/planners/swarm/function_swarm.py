@@ -12,6 +12,7 @@ from ponder.errors import PonderError, require_callable, require_range
 from ponder.models.base import Floats
 from ponder.planners.swarm.base import BaseSwarm
 from ponder.planners.swarm.copying import CopyingRule
+from ponder.planners.swarm.exported import ExportedWalkers, fitted
 from ponder.planners.swarm.population import Population, Stride
 
 
@@ -79,6 +80,13 @@ class FunctionSwarm(BaseSwarm):
         points, values = self._evaluate(units)
         moved = population._replace(states=points, observs=units, cum_rewards=values)
         return Stride(moved, points - population.states, np.ones(n, np.int64))
+
+    def _vetted(self, walkers: Any) -> ExportedWalkers:
+        walkers = super()._vetted(walkers)
+        points = fitted("states", walkers.states, self._low[None])
+        if not ((self._low <= points) & (points <= self._high)).all():
+            raise PonderError("These walkers stand outside this swarm's bounds.")
+        return walkers
 
     def _evaluate(self, units: Floats) -> tuple[Floats, Floats]:
         points = (self._low + units * (self._high - self._low)).clip(self._low, self._high)

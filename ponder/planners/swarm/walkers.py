@@ -66,13 +66,19 @@ class Walkers:
         self, population: Population, numbering: Actions | None, minimize: bool, must_finish: bool
     ) -> None:
         self.population = population
-        self.record: Population | None = None
+        # Some of the records so far, by their number from 1, ever sparser toward the first.
+        self.records: dict[int, Population] = {}
         self.ancestry = numbering and Ancestry(numbering)
         self._numbering, self._minimize, self._must_finish = numbering, minimize, must_finish
         self.states, self.env_states = WalkerStates(self), EnvStates(self)
 
     def __len__(self) -> int:
         return len(self.population.alive)
+
+    @property
+    def record(self) -> Population | None:
+        """The best walker that there has been."""
+        return next(reversed(self.records.values()), None)
 
     @property
     def minimize(self) -> bool:
@@ -100,22 +106,22 @@ class Walkers:
         now = self.population
         row = best_row(now.cum_rewards, self.contenders(), self.minimize, self.states.best_reward)
         if row is not None:
-            self.record = now.take([row])
+            self._add_record(now.take([row]))
             self.states.best_reward = float(now.cum_rewards[row])
             self.states._name_best(now, now.tags["id_walkers"], row)
         return row
 
     def adopt_best(self, imports: ExportedWalkers, row: int) -> None:
         """Make one of some checked imports the record."""
-        self.record = self.imported(imports, [row])
+        self._add_record(self.imported(imports, [row]))
         self.states.best_reward = float(imports.rewards[row])
         self.states._name_best(imports, imports.id_walkers, row)
 
     def prune(self) -> None:
-        """Forget the ancestors of none of the walkers, nor of the record."""
+        """Forget the ancestors of none of the walkers, nor of the records."""
         if self.ancestry:
-            parts = self.population, self.record
-            self.ancestry.prune([part.tags["nodes"] for part in parts if part])
+            parts = self.population, *self.records.values()
+            self.ancestry.prune([part.tags["nodes"] for part in parts])
 
     def exported(self, rows: Population) -> ExportedWalkers:
         """Copy some of the walkers, or the record, whole."""
@@ -129,6 +135,7 @@ class Walkers:
         if self.ancestry and self._numbering:
             for row in range(len(exports)):
                 exports._histories[int(tags["id_walkers"][row])] = History(
+                    float(rows.cum_rewards[row]),
                     int(tags["env_seeds"][row]),
                     self.ancestry.line_to(tags["nodes"][row]),
                     self._numbering,
@@ -136,6 +143,15 @@ class Walkers:
                     bool(rows.moving[row]),
                 )
         return exports
+
+    def require_like(self, imports: ExportedWalkers) -> None:
+        """Refuse a checked batch if any of it could not become a walker of this swarm."""
+        for name in ("states", "observs"):
+            fitted(name, getattr(imports, name), getattr(self.population, name))
+        ours = self._numbering and self._numbering.space
+        for history in imports._histories.values():
+            if (theirs := history.numbering.space) != ours:
+                raise PonderError(f"These walkers act in {theirs}, and this swarm in {ours}.")
 
     def imported(self, imports: ExportedWalkers, rows: Any) -> Population:
         """Turn some checked imports into living walkers of this swarm's form."""
@@ -150,16 +166,18 @@ class Walkers:
         new.alive[:] = new.moving[:] = new.masks[:] = True
         new.depths[:], tags["actions"][:], tags["nodes"][:], tags["env_seeds"][:] = 0, 0, ROOT, -1
         tags["id_walkers"] = imports.id_walkers[rows]
-        for row, id in enumerate(tags["id_walkers"].tolist()):
-            if (history := imports._histories.get(id)) and self.ancestry:
-                self._require_same_actions(history)
+        for row, source in enumerate(rows):
+            if (history := imports._history_of(source)) and self.ancestry:
                 new.depths[row], new.masks[row] = len(history.actions), history.mask
                 new.moving[row], tags["env_seeds"][row] = history.moving, history.env_seed
                 tags["nodes"][row] = self.ancestry.add_line(history.actions)
                 tags["actions"][row] = history.actions[-1] if len(history.actions) else 0
         return new
 
-    def _require_same_actions(self, history: History) -> None:
-        theirs, ours = history.numbering.space, self._numbering and self._numbering.space
-        if theirs != ours:
-            raise PonderError(f"These walkers act in {theirs}, and this swarm in {ours}.")
+    def _add_record(self, walker: Population) -> None:
+        latest = next(reversed(self.records), 0) + 1
+        # n & -n is the highest power of two that divides n. The powers themselves stay.
+        kept = {
+            n: old for n, old in self.records.items() if n == n & -n or latest - n < 2 * (n & -n)
+        }
+        self.records = kept | {latest: walker}

@@ -91,6 +91,7 @@ def test_an_exchange_step(build):
 
     assert swarm.get("minimize") is False
     assert type(swarm.get("n_import")) is int
+    assert [swarm.get(n) for n in ("import_best", "reward_scale", "keep_best")] == [True, 1, True]
     for name in ("cum_rewards", "observs", "actions"):
         assert isinstance(swarm.get(name), np.ndarray) and len(swarm.get(name)) == 10
     with pytest.raises(PonderError, match="Did you mean 'observs'"):
@@ -271,6 +272,59 @@ def test_options_and_edge_cases():
     for name in ("n_import", "n_export"):
         with pytest.raises(PonderError, match=f"{name} is 11, but there are 10 walkers"):
             DistributedExport(CARTPOLE, 2, **{name: 11})
+
+
+def test_numbers_fill_a_simple_snapshot_and_no_other():
+    swarm = ExportSwarm(Swarm(partial(envs.make, "CartPole-v1"), 10, seed=0))
+    for _ in range(3):
+        assert swarm.run_exchange_step(made_by_hand(999, 777)).rewards.max() == 999
+    assert (nested.leaves(swarm.swarm.best.state)[0] == 999).all()
+
+    swarm = ExportSwarm(Swarm(partial(envs.make, "MiniGrid-Empty-5x5-v0"), 3))
+    walkers = ExportedWalkers(1)
+    for call in (swarm.import_best, swarm.run_exchange_step):
+        with pytest.raises(PonderError, match="another kind"):
+            call(walkers)
+    assert swarm.walkers.record is None
+
+
+def test_foreign_walkers_are_refused_even_if_none_would_be_copied():
+    def exports(swarm):
+        return ExportSwarm(swarm).run_exchange_step(ExportedWalkers(0))
+
+    losers = made_by_hand(-5, -5)
+    losers.states = np.zeros((2, 7))
+    line = partial(FunctionSwarm, lambda x: x[:, 0], n_walkers=2)
+    for swarm, walkers, cause in [
+        (CARTPOLE(), losers, "another kind"),
+        (line([(0, 1)]), exports(line([(2, 3)])), "outside"),
+        (line([(-9, 9)] * 4), exports(CARTPOLE()), "act in"),
+    ]:
+        with pytest.raises(PonderError, match=cause):
+            ExportSwarm(swarm, n_import=0).run_exchange_step(walkers)
+
+
+@pytest.mark.parametrize("edit", [{"rewards": [9, 9]}, {"states": np.zeros((2, 4))}])
+def test_an_edited_export_has_no_actions_to_replay(edit):
+    exports, swarm = ExportSwarm(CARTPOLE).run_exchange_step(made_by_hand()), ExportSwarm(CARTPOLE)
+    exports.update(**edit)
+    swarm.import_best(exports)
+    with pytest.raises(PonderError, match="no actions"):
+        _ = swarm.swarm.best.actions
+
+
+def test_exports_are_different_walkers_where_there_are_enough():
+    swarm = ExportSwarm(CARTPOLE, n_export=4)
+    for _ in range(50):
+        exported = swarm.run_exchange_step(ExportedWalkers(0)).id_walkers
+        assert len(set(exported)) == min(4, len({*swarm.get("id_walkers"), swarm.get("best_id")}))
+
+
+def test_a_server_can_be_turned_to_minimise():
+    server = ParamServer()
+    server.minimize = True
+    server.exchange_walkers(made_by_hand(1, 2))
+    assert server.best.reward == 1
 
 
 def test_distributed_swarms_find_a_goal_that_replays(running_ray, capsys):

@@ -248,3 +248,16 @@ def test_a_function_is_asked_only_within_bounds_and_its_best_value_is_kept(seed,
 def test_bad_input_is_named(make, cause):
     with pytest.raises(PonderError, match=cause):
         make()
+
+
+def test_a_doomed_best_does_not_trap_the_swarm():
+    def rule(state, action, rng):
+        """At state 32 a trap pays well for three steps, and kills. The safe way pays later."""
+        if state == 32:
+            return (40, 5, False) if action else (50, -9, False)
+        return min(state + 1, 60), 5 if 40 <= state < 50 else 1, state == 43
+
+    for seed in range(3):
+        swarm = Swarm(partial(World, rule), 4, reward_scale=9, max_epochs=900, seed=seed)
+        assert swarm.run().reward > 32 + 4 * 5
+        assert len(swarm.walkers.records) < 20
