@@ -60,12 +60,18 @@ class GinState(NamedTuple):
 
 
 def _portable(value: Any, what: str) -> Any:
-    if isinstance(value, bool | int | float | str | None):
+    if _is_literal(value):
         return value
     try:
         return _Deferred(dumps(value, what))
     except PonderError as error:
         return _Deferred(error)  # It matters only if a worker uses it.
+
+
+def _is_literal(value: Any) -> bool:
+    if type(value) in (list, tuple, dict):
+        return all(map(_is_literal, value.items() if type(value) is dict else value))
+    return value is None or type(value) in (bool, int, float, str)
 
 
 class _Deferred:

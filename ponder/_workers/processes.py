@@ -69,6 +69,8 @@ class _Process(Worker):
         try:
             return _next_message(self.pipe)
         except (EOFError, OSError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(2)  # For its own status, and not that of the kill.
             self.kill()
             raise WorkerDied(f"its process ended with status {self.process.returncode}") from None
 

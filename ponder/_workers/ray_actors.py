@@ -73,6 +73,10 @@ class RayBackend(Backend):
         num_gpus: float,
         resources: Mapping[str, float] | None,
     ) -> None:
+        if not isinstance(address, str | None):
+            raise PonderError(f"address must be text, such as 'auto', not {address!r}.")
+        if not isinstance(resources, Mapping | None):
+            raise PonderError(f"resources must map names to amounts, not {resources!r}.")
         requests = {"CPU": num_cpus, "GPU": num_gpus, **(resources or {})}
         for name, amount in requests.items():
             require_range(f"The request for {name}", amount, 0)

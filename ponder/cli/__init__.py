@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except WorkerError as error:
         print(f"ponder: error: {error}", *getattr(error, "__notes__", []), file=sys.stderr)
         return 1
-    except (PonderError, EpisodeError, OSError, TypeError) as error:
+    except (PonderError, EpisodeError, OSError, MemoryError, TypeError) as error:
         if isinstance(error, TypeError) and "No values supplied by Gin" not in str(error):
             raise
         if isinstance(error, EpisodeError) and not isinstance(error.__cause__, PonderError):

@@ -12,6 +12,7 @@ from ponder.config import shipped_configs
 from ponder.config.files import read_config
 from ponder.envs import make
 from ponder.envs.report import describe
+from ponder.errors import require_count
 
 
 def train(arguments: Namespace) -> None:
@@ -23,11 +24,13 @@ def train(arguments: Namespace) -> None:
         bindings=arguments.bindings,
         resume=arguments.resume,
     )
-    print(f"Done, with seed {run.seed}. Next: ponder evaluate {shlex.quote(str(run.path))}")
+    path = run.path.relative_to(Path.cwd()) if run.path.is_relative_to(Path.cwd()) else run.path
+    print(f"Done, with seed {run.seed}. Next: ponder evaluate {shlex.quote(str(path))}")
 
 
 def evaluate(arguments: Namespace) -> None:
     """Print an agent's results, and nothing else, on standard output."""
+    require_count("episodes", arguments.episodes)
     options = {"seed": arguments.seed, "bindings": arguments.bindings}
     options["search"] = not arguments.no_search
     with contextlib.redirect_stdout(sys.stderr):

@@ -21,7 +21,7 @@ def find_config(source: str | os.PathLike[str], beside: Path | None = None) -> P
 
     A relative path is tried from the folder `beside` first.
     """
-    path, shipped = Path(source), shipped_configs()
+    path, shipped = Path(source).expanduser(), shipped_configs()
     candidates = [beside / path] if beside else []
     candidates += [path, path / "config.gin"]
     name = os.fspath(source).removesuffix(".gin")

@@ -37,6 +37,11 @@ def parameter_names(selector: str) -> list[str]:
     return list(inspect.signature(configurable.wrapped).parameters) if configurable else []
 
 
+def module_of(selector: str) -> str:
+    """Return the module that the configurable of that name is registered under."""
+    return getattr(internals._REGISTRY.get_match(selector), "module", None) or ""
+
+
 def is_constant(name: str) -> bool:
     """Tell whether `%name` was defined in Python, with `gin.constant`."""
     return bool(internals._CONSTANTS.matching_selectors(name))

@@ -2,8 +2,11 @@
 
 import contextlib
 import dataclasses
+import difflib
+import filecmp
 import graphlib
 import io
+import itertools
 import os
 import re
 import sys
@@ -14,7 +17,7 @@ import gin
 
 from ponder.config import gin_state
 from ponder.config.files import find_config, read_config
-from ponder.config.syntax import Binding, named_stream, read_bindings
+from ponder.config.syntax import Binding, named_stream, read_bindings, unindented
 from ponder.errors import PonderError, suggestion
 from ponder.networks._keras import register_with_gin
 
@@ -52,6 +55,7 @@ class Config:
             loader.parse(paths, bindings)
             _check_macros(loader.bindings)
             _check_scopes(loader.bindings)
+            _check_keras_parameters(loader.bindings)
             return cls(gin.config_str(), tuple(loader.used_import_paths()))
 
     @contextlib.contextmanager
@@ -79,15 +83,34 @@ class _Loader:
             gin.clear_config()
             self.bindings, self._n_files = [], 0
             self._parse(paths, texts)
+        self._check_modules()
 
     def used_import_paths(self) -> list[str]:
         """List the folders that hold a module that the config imports."""
+        return list(dict.fromkeys(folder for _, folder, _ in self._own_modules()))
+
+    def _own_modules(self) -> Iterator[tuple[str, str, Path]]:
+        """List each imported name with each of this config's folders that has it, and its path."""
         imports = re.findall(r"^(?:import|from) (\w+)", gin.config_str(), re.MULTILINE)
-        return [
-            folder
-            for folder in dict.fromkeys(self._import_paths)
-            if any(Path(folder, f"{name}{end}").exists() for name in imports for end in ("", ".py"))
-        ]
+        for folder, name, end in itertools.product(self._import_paths, imports, ("", ".py")):
+            if (path := Path(folder, name + end)).exists():
+                yield name, folder, path
+
+    def _check_modules(self) -> None:
+        """Python imports a name once, so another config's module may stand in for this one's."""
+        files: dict[str, list[Path]] = {}
+        for name, _, path in self._own_modules():
+            files.setdefault(name, []).append(path if path.is_file() else path / "__init__.py")
+        for name, own in files.items():
+            loaded = getattr(sys.modules.get(name), "__file__", None)
+            own = [path for path in own if path.is_file()]
+            if not (own and loaded and Path(loaded).is_file()):
+                continue
+            if not any(filecmp.cmp(path, loaded, shallow=False) for path in own):
+                raise PonderError(
+                    f"The config imports {own[0]}, but this process has loaded {loaded} "
+                    "under that name. Rename one of them, or use a new process."
+                )
 
     def _parse(self, paths: Sequence[Path], texts: Sequence[str]) -> None:
         try:
@@ -122,6 +145,7 @@ class _Loader:
             self._open.pop()
 
     def _scan(self, text: str, name: str) -> io.StringIO:
+        text = unindented(text)
         self.bindings += read_bindings(text, name)
         return named_stream(text, name)
 
@@ -169,10 +193,13 @@ def _check_macros(bindings: Sequence[Binding]) -> None:
                     f"{binding.place}: the macro %{name} is not defined.{suggestion(name, macros)}"
                 )
     for name in macros.keys() - used:
-        # In a file, a spare macro is harmless. On the command line it is a slip.
-        if macros[name].place.startswith("the binding"):
+        # A spare macro is a slip on the command line, or if it is nearly a used one's name.
+        # A stored config may hold one whose uses were overridden.
+        place = macros[name].place
+        is_near = difflib.get_close_matches(name, used, cutoff=0.85) and "config.gin," not in place
+        if is_near or place.startswith("the binding"):
             hint = suggestion(name, used) or " A parameter is bound as Name.parameter."
-            raise PonderError(f"Nothing uses the macro {name!r}.{hint}")
+            raise PonderError(f"{place}: nothing uses the macro {name!r}.{hint}")
     try:
         graphlib.TopologicalSorter({k: _macros_in(b) for k, b in macros.items()}).prepare()
     except graphlib.CycleError as error:
@@ -201,3 +228,18 @@ def _check_scopes(bindings: Sequence[Binding]) -> None:
                     f"would be ignored. A scope is entered by a reference such as "
                     f"@{scope}/{binding.selector}.{suggestion(scope, entered)}"
                 )
+        if binding.scope == EVALUATION_SCOPE and binding.selector.split(".")[-1] == "Runner":
+            raise PonderError(
+                f"{binding.place}: only envs and agents are made in the scope "
+                f"{EVALUATION_SCOPE!r}, so this binding would be ignored."
+            )
+
+
+def _check_keras_parameters(bindings: Sequence[Binding]) -> None:
+    """Keras's classes take **kwargs, so gin lets any name through."""
+    for _, selector, parameter, _, place in bindings:
+        if parameter and gin_state.module_of(selector).startswith("keras."):
+            if parameter in (known := gin_state.parameter_names(selector)):
+                continue
+            hint = suggestion(parameter, known)
+            raise PonderError(f"{place}: {selector} has no parameter {parameter!r}.{hint}")

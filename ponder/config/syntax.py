@@ -62,6 +62,13 @@ def named_stream(text: str, name: str) -> io.StringIO:
     return stream
 
 
+def unindented(text: str) -> str:
+    """Drop indentation, which must nest as Python's does, unless a block or string needs it."""
+    if re.search(r"^[\w./ \t]+:\s*(#.*)?$|'''|\"\"\"", text, re.MULTILINE):
+        return text
+    return re.sub(r"^[ \t]+", "", text, flags=re.MULTILINE)
+
+
 def read_bindings(text: str, name: str) -> list[Binding]:
     """List a config's bindings, or say where its syntax is wrong."""
     try:
@@ -75,6 +82,8 @@ def read_bindings(text: str, name: str) -> list[Binding]:
         problem, line = "a bracket or a quote is never closed.", error.args[1][0]
     except SyntaxError as error:
         problem, line = _explain(error), error.lineno
+    except TypeError as error:  # A list as a dict's key.
+        raise PonderError(f"{name}: {error}.") from None
     lines = text.splitlines() or [""]
     line = min(line or 1, len(lines))
     if re.search("[‘’“”]", code := lines[line - 1].partition("#")[0]):

@@ -4,7 +4,6 @@ import abc
 import copy
 import functools
 import numbers
-import os
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
@@ -17,6 +16,7 @@ from ponder._workers.processes import ProcessBackend
 from ponder.data.episodes import as_reward
 from ponder.envs.gym_adapter import GymAdapter, is_gym_env
 from ponder.envs.registrations import WithRegistrations
+from ponder.envs.rendering import default_render_mode, quiet_pygame
 from ponder.errors import PonderError, episode_error, require_callables, require_count
 from ponder.streams import derive_seeds
 
@@ -28,9 +28,10 @@ class _Seat:
     """One env, in this process or another."""
 
     def __init__(self, creator: Creator, index: int) -> None:
-        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # Some envs start all of pygame.
+        quiet_pygame()
         try:
-            env = creator(index)
+            if not hasattr(env := creator(index), "step"):
+                raise PonderError(f"The creator must return an env, not {env!r:.80}.")
         except Exception as error:
             raise episode_error(error, [index]) from error
         self._env = GymAdapter(env) if is_gym_env(env) else env
@@ -55,9 +56,7 @@ class _Seat:
         return observation, as_reward(reward), done, {**info, "truncated": bool(truncated)}
 
     def render(self) -> np.ndarray:
-        if self._env.unwrapped.render_mode is None:
-            inner = self._env.env if isinstance(self._env, GymAdapter) else self._env
-            inner.unwrapped.render_mode = "rgb_array"
+        default_render_mode(self._env, "rgb_array")
         if np.ndim(frame := self._env.render()) != 3:
             raise PonderError("It draws no pictures. Make it with no render_mode, or 'rgb_array'.")
         return frame
@@ -108,6 +107,8 @@ class _ParallelWrapper(abc.ABC):
         If an env raises, the episodes of all those selected count as finished.
         """
         indices = self._select(idx)
+        if np.isscalar(idx) and np.isscalar(actions):
+            actions = [actions]
         if not hasattr(actions, "__len__") or len(actions) != len(indices):
             raise PonderError(f"step needs a list of {len(indices)} actions, not {actions!r:.80}.")
         if not self._active.issuperset(indices):
@@ -162,6 +163,8 @@ class _ParallelWrapper(abc.ABC):
             return range(self._size)
         indices = list(idx) if hasattr(idx, "__iter__") else [idx]
         for index in indices:
+            if isinstance(index, bool | np.bool_):
+                raise PonderError("idx takes indices, and not a mask of True and False.")
             if not isinstance(index, numbers.Integral) or index not in range(self._size):
                 raise PonderError(f"The index {index!r} is out of range for {self._size} envs.")
         if len(set(indices)) < len(indices):

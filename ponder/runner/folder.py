@@ -5,6 +5,7 @@ import itertools
 import json
 import platform
 import time
+import warnings
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
@@ -15,23 +16,21 @@ import filelock
 from ponder.config import Config
 from ponder.config.files import read_config
 from ponder.config.syntax import summarise
-from ponder.errors import PonderError
+from ponder.errors import PonderError, PonderWarning
 from ponder.runner.disk import sync, write_atomically
 
 FORMAT = 1
 
+_INFO_KEYS = {"seed", "n_epochs", "import_paths", "settings"}
 _PACKAGES = ("ponder", "numpy", "numba", "gymnasium", "gin-config", "keras")
 _BACKENDS = ("tensorflow", "tensorflow-cpu", "jax", "torch")
 # What a run that was killed while it made its folder may have left there.
 _FIRST_FILES = {".lock", "config.gin.partial", "config.gin", "run.json.partial"}
-# Bindings that cannot change a run's results. Its seed and length are checked apart.
-_FREE_BINDINGS = {
-    f"Runner.{name}"
-    for name in (
-        *("batch_stepper_class", "checkpoint_seconds", "logger_classes"),
-        *("output_dir", "resume", "seed", "n_epochs"),
-    )
-}
+# The Runner's arguments that cannot change a run's results. Seed and length are checked apart.
+FREE_ARGUMENTS = (
+    *("batch_stepper_class", "checkpoint_seconds", "logger_classes"),
+    *("output_dir", "resume", "seed", "n_epochs"),
+)
 
 
 def new_run_path(name: str) -> Path:
@@ -49,7 +48,7 @@ def essential_bindings(config_text: str) -> dict[str, str]:
     return {
         name: value
         for name, value in summarise(config_text).items()
-        if name not in _FREE_BINDINGS
+        if name not in [f"Runner.{argument}" for argument in FREE_ARGUMENTS]
         and not name.partition(".")[0].endswith(("BatchStepper", "Logger"))
     }
 
@@ -72,6 +71,8 @@ class RunFolder:
         try:
             info = json.loads((self.path / "run.json").read_text(encoding="utf-8"))
             is_newer = info["format"] > FORMAT
+            if not is_newer and (missing := _INFO_KEYS - info.keys()):
+                raise ValueError(f"it lacks {sorted(missing)}")
         except (ValueError, KeyError, TypeError) as error:
             raise PonderError(f"{self.path / 'run.json'} is damaged: {error}") from None
         if is_newer:
@@ -91,8 +92,8 @@ class RunFolder:
         rows = []
         for number, line in enumerate(lines := text.split(b"\n"), 1):
             try:
-                rows += [json.loads(line)] if line.strip() else []
-            except ValueError:
+                rows += [{**json.loads(line)}] if line.strip() else []
+            except (ValueError, TypeError):
                 if number < len(lines):
                     raise PonderError(f"{self._metrics}, line {number} is damaged.") from None
         return rows
@@ -110,10 +111,10 @@ class RunFolder:
             self._require_usable(resume)
             yield
 
-    def require_same_run(self, config: Config, seed: int, n_epochs: int | None) -> None:
+    def require_same_run(self, settings: dict[str, str], seed: int, n_epochs: int | None) -> None:
         """Refuse to resume under settings that would make it another run."""
         info = self.info()
-        old, new = (essential_bindings(self.config_text()), essential_bindings(config.text))
+        old, new = info["settings"], dict(settings)  # Not config.gin, which may have been edited.
         old["seed"], new["seed"] = str(info["seed"]), str(seed)
         if n_epochs is not None and n_epochs < (info["n_epochs"] or 0):
             old["Runner.n_epochs"], new["Runner.n_epochs"] = (info["n_epochs"], str(n_epochs))
@@ -130,17 +131,27 @@ class RunFolder:
                 "n_epochs may differ."
             )
 
-    def describe(self, config: Config, seed: int, n_epochs: int | None) -> None:
+    def describe(
+        self, config: Config, settings: dict[str, str], seed: int, n_epochs: int | None
+    ) -> None:
         """Write config.gin and run.json. A resumed run keeps its first versions."""
         info: dict[str, Any] = self.info() if self.holds_run() else {"versions": _versions()}
         info |= {"format": FORMAT, "seed": seed, "n_epochs": n_epochs}
-        info["import_paths"] = list(config.import_paths)
+        info |= {"import_paths": list(config.import_paths), "settings": settings}
         write_atomically(self.path / "config.gin", config.text)
         write_atomically(self.path / "run.json", json.dumps(info, indent=2) + "\n")
+
+    def give_up(self) -> None:
+        """Free the folder of a run that failed before it had any result."""
+        (self.path / "run.json").unlink()
+        self._metrics.unlink(missing_ok=True)
 
     def rewind_metrics(self, n_epochs: int) -> list[dict[str, Any]]:
         """Drop the epochs that a checkpoint does not cover, and return the others."""
         kept = [row for row in self.metrics() if row["epoch"] < n_epochs]
+        if len(kept) < n_epochs:
+            message = f"{self._metrics} has only {len(kept)} of the run's {n_epochs} epochs."
+            warnings.warn(message, PonderWarning, stacklevel=1)
         write_atomically(self._metrics, "".join(json.dumps(row) + "\n" for row in kept))
         return kept
 

@@ -1,4 +1,4 @@
-"""Stopping on Ctrl-C or SIGTERM at a moment when the run's state is whole."""
+"""Stopping on Ctrl-C, SIGTERM or SIGHUP at a moment when the run's state is whole."""
 
 import contextlib
 import signal
@@ -25,7 +25,11 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            numbers = [signal.SIGINT, signal.SIGTERM]
+            # Under nohup it is ignored, and must stay so.
+            if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+                numbers.append(signal.SIGHUP)
+            for number in numbers:
                 self._previous[number] = signal.signal(number, self._handle)
         return self
 

@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import inspect
 import os
+import re
 import secrets
 import time
 from collections.abc import Callable, Sequence
@@ -26,7 +28,7 @@ from ponder.errors import (
 from ponder.networks import KerasNetwork
 from ponder.runner.checkpoints import Checkpoints, read_state
 from ponder.runner.evaluation import Evaluation, Evaluator
-from ponder.runner.folder import RunFolder, new_run_path
+from ponder.runner.folder import FREE_ARGUMENTS, RunFolder, essential_bindings, new_run_path
 from ponder.runner.interrupts import Interrupts
 from ponder.runner.learners import Learner
 from ponder.runner.loggers import Logger, Metrics
@@ -89,6 +91,7 @@ class Runner:
         logger_classes: Sequence[Callable[[], Logger]] = (),
         resume: bool = False,
     ) -> None:
+        self._arguments = _describe_arguments(locals())
         require_callable("env_class", env_class)
         require_callable("agent_class", agent_class)
         require_callable("network_class", network_class)
@@ -112,12 +115,12 @@ class Runner:
         if resume and output_dir is None:
             raise PonderError("To resume, name the run's folder with --output-dir.")
 
-        self.output_dir = None if output_dir is None else Path(output_dir)
+        self.output_dir = None if output_dir is None else Path(output_dir).expanduser()
         if seed is None and resume and self._folder.holds_run():
             seed = self._folder.info()["seed"]
-        self.seed = secrets.randbelow(2**31) if seed is None else seed
+        self.seed = secrets.randbelow(2**31) if seed is None else int(seed)
         self.epoch = self._env_steps = 0
-        self._n_epochs, self._n_precollect_epochs = n_epochs, n_precollect_epochs
+        self._n_epochs, self._n_precollect_epochs = n_epochs and int(n_epochs), n_precollect_epochs
         self._checkpoint_seconds, self._resume = checkpoint_seconds, resume
         self._evaluate_every, self._n_evaluation_episodes = (evaluate_every, n_evaluation_episodes)
         self._logger_classes, self._agent_class = logger_classes, agent_class
@@ -157,6 +160,9 @@ class Runner:
             quiet: Whether to leave the terminal alone.
         """
         config = config or Config(gin.config_str())
+        settings = self._arguments | essential_bindings(config.text)
+        if self._evaluate_every:  # Its scope may hold a mistake of its own.
+            _check_agent_in_env(self.evaluator.make_agent(), self.evaluator.make_env())
         self._make_trainers()
         loggers: list[Logger] = [] if quiet else [TerminalLogger()]
         loggers += [logger_class() for logger_class in self._logger_classes]
@@ -166,19 +172,24 @@ class Runner:
             exits.enter_context(self._folder.locked(self._resume))
             self._interrupts = exits.enter_context(Interrupts())
             if self._folder.holds_run():
-                self._folder.require_same_run(config, self.seed, self._n_epochs)
+                self._folder.require_same_run(settings, self.seed, self._n_epochs)
                 self._restore()
             with self._interrupts.allowed():
                 self._stepper = self._make_stepper(
                     output_dir=self.output_dir, seed=self._seed_for(_COLLECTION)
                 )
                 exits.callback(self._stepper.close)
-            self._folder.describe(config, self.seed, self._n_epochs)
+            self._folder.describe(config, settings, self.seed, self._n_epochs)
             history = self._folder.rewind_metrics(self.epoch)
             for logger in loggers:
                 logger.begin(self.output_dir, self._n_epochs, history)
                 exits.callback(logger.close)
-            self._loop(loggers)
+            try:
+                self._loop(loggers)
+            except Exception:
+                if not self.epoch:
+                    self._folder.give_up()
+                raise
 
     def evaluate(self, episodes: int = 100, seed: int = 0, search: bool = True) -> Evaluation:
         """Play episodes that no run trains on, with no exploration."""
@@ -288,6 +299,19 @@ def evaluation_seed(seed: int) -> int:
     """Turn a user's seed into a stepper's, apart from any that training uses."""
     require_count("seed", seed, minimum=0)
     return derive_seeds(seed, _EVALUATION)[0]
+
+
+def _describe_arguments(arguments: dict[str, Any]) -> dict[str, str]:
+    """Describe those that decide a run's results and are not defaults, as bindings.
+
+    A script may pass them directly, and then the run's config does not hold them.
+    """
+    parameters = inspect.signature(Runner.__init__).parameters
+    return {
+        f"Runner.{name}": re.sub(r" at 0x\w+", "", repr(arguments[name]))
+        for name, parameter in parameters.items()
+        if name not in ("self", *FREE_ARGUMENTS) and arguments[name] != parameter.default
+    }
 
 
 def _check_agent_in_env(agent: Any, env: Any) -> tuple[Any, Any]:

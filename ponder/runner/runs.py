@@ -8,13 +8,21 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from ponder.config import Config
+from ponder.config import Config, shipped_configs
 from ponder.config.loading import Source
 from ponder.errors import PonderError
 from ponder.runner.evaluation import Evaluation
-from ponder.runner.folder import RunFolder
+from ponder.runner.folder import RunFolder, essential_bindings
 from ponder.runner.interrupts import Interrupted
 from ponder.runner.runner import Runner
+
+_NEEDED_TO_PLAY = {
+    f"Runner.{name}"
+    for name in (
+        *("env_class", "agent_class", "episode_time_limit"),
+        *("network_class", "model_network_class"),
+    )
+}
 
 
 class Run:
@@ -28,7 +36,7 @@ class Run:
     """
 
     def __init__(self, path: Source, bindings: Sequence[str] = ()) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser().absolute()
         self._bindings = _as_list(bindings)
         self._folder = RunFolder(self.path)
         self._info = self._folder.info()
@@ -85,7 +93,14 @@ class Run:
 
     @contextlib.contextmanager
     def _runner(self, trained: bool = True) -> Iterator[Runner]:
-        with self.configured():
+        config = _load_config([self.path], self._bindings)
+        needed = self._info["settings"].keys() & _NEEDED_TO_PLAY
+        if unbound := sorted(needed - essential_bindings(config.text).keys()):
+            raise PonderError(
+                f"{self.path} was trained with {', '.join(unbound)} passed in Python, which its "
+                "config does not hold. Bind them, or run the same Runner with resume=True."
+            )
+        with config.applied():
             runner = Runner(output_dir=None, seed=self.seed, resume=False)
             if trained:
                 runner._load_networks(self.path)
@@ -145,7 +160,7 @@ def evaluate(
 @contextlib.contextmanager
 def open_runner(source: Source, bindings: Sequence[str], seed: int) -> Iterator[Runner]:
     """Set up a run or a config for play, with its bindings in force meanwhile."""
-    if Path(source).is_dir():
+    if _is_run(source) or (Path(source).is_dir() and source not in shipped_configs()):
         own = source._bindings if isinstance(source, Run) else []
         with Run(source, [*own, *_as_list(bindings)])._runner() as runner:
             yield runner
@@ -157,13 +172,13 @@ def open_runner(source: Source, bindings: Sequence[str], seed: int) -> Iterator[
 def _load_config(sources: Sequence[Source], bindings: Sequence[str]) -> Config:
     if not sources:
         raise PonderError("No config was given.")
-    stored = [RunFolder(Path(source)).info() for source in sources if _is_run(source)]
+    stored = [RunFolder(Path(source).expanduser()).info() for source in sources if _is_run(source)]
     import_paths = [path for info in stored for path in info["import_paths"]]
     return Config.load(sources, bindings, import_paths)
 
 
 def _is_run(source: Source) -> bool:
-    return RunFolder(Path(source)).holds_run()
+    return RunFolder(Path(source).expanduser()).holds_run()
 
 
 def _as_list(given: Any) -> list[Any]:

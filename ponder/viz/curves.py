@@ -31,7 +31,7 @@ def plot(
     """
     import matplotlib
     from matplotlib.figure import Figure
-    from matplotlib.ticker import EngFormatter
+    from matplotlib.ticker import EngFormatter, MaxNLocator
 
     given = [runs] if isinstance(runs, str | os.PathLike) else runs
     groups = _group([Run(run) for run in given])
@@ -47,11 +47,14 @@ def plot(
             panel.grid(alpha=0.25)
             panel.spines[["top", "right"]].set_visible(False)
         panels[-1].set_xlabel(x)
-        panels[-1].xaxis.set_major_formatter(EngFormatter(sep=""))
+        if x == "epoch":
+            panels[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
+        if panels[-1].get_xlim()[1] >= 1000:
+            panels[-1].xaxis.set_major_formatter(EngFormatter(sep=""))
         labels = [label for label, _ in groups]
         figure.legend(lines, labels, loc="outside upper left", frameon=False)
         if output is not None:
-            formats = figure.canvas.get_supported_filetypes()
+            formats = figure.canvas.get_supported_filetypes().keys() - {"pgf"}  # That needs TeX.
             if Path(output).suffix[1:].lower() not in formats:
                 raise PonderError(f"Cannot write a plot to {output}: use .png, .svg or .pdf.")
             Path(output).parent.mkdir(parents=True, exist_ok=True)

@@ -18,7 +18,7 @@ from ponder.data import Episode
 from ponder.data.actions import DiscreteActions, can_number
 from ponder.envs.masks import legal_actions
 from ponder.envs.stack import find_hook, layers_of
-from ponder.errors import require_count
+from ponder.errors import PonderError, require_count
 from ponder.planners import NodeView, TreeView
 from ponder.runner.runs import open_runner
 from ponder.viz.pictures import Pictures
@@ -47,6 +47,8 @@ def trace(
     """
     require_count("max_nodes", max_nodes)
     require_count("max_pictures", max_pictures, minimum=0)
+    if Path(output).suffix.lower() not in (".html", ".htm"):
+        raise PonderError(f"Cannot write a trace to {output}: use .html.")
     recorder = _Recorder(max_nodes, max_pictures)
     with open_runner(source, bindings, seed) as runner:
         episode = watch_episode(runner, recorder, seed, search=True)

@@ -48,11 +48,14 @@ function stateRow(nodes, path, [index, reward], fields) {
 function actionRows(nodes, path, onPrincipalLine) {
   const edges = nodes[path.at(-1)].edges;
   const total = edges.reduce((sum, edge) => sum + edge[1], 0);
-  const best = edges.reduce((a, b) => ((b[1] - a[1] || b[2] - a[2]) > 0 ? b : a));
+  const played = (edge) => path.length === 1 && edge[0] === trace.moves[shown].action;
+  const best = edges.reduce((a, b) => (
+    (b[1] - a[1] || played(b) - played(a) || b[2] - a[2]) > 0 ? b : a));
   return edges.map((edge) => {
     const [action, visits, quality, prior, outcomes] = edge;
     const principal = onPrincipalLine && edge === best && visits > 0;
-    const fields = { label: `action ${action}`, action, principal, share: visits / (total || 1) };
+    const label = `action ${action}${played(edge) ? " (played)" : ""}`;
+    const fields = { label, action, principal, share: visits / (total || 1) };
     fields.cells = [visits, quality, prior];
     if (outcomes.length === 1) return stateRow(nodes, path, outcomes[0], fields);
     const samples = outcomes.reduce((sum, outcome) => sum + outcome[2], 0);
@@ -127,7 +130,7 @@ async function showMove(index) {
       () => actionRows(nodes, [0], true))];
   } else {
     columns = ["first action", "share", "return"];
-    roots = (move.choices ?? [[move.action]]).map(([action, share, quality]) => makeRow({
+    roots = (move.choices ?? [[move.action, null, move.value]]).map(([action, share, quality]) => makeRow({
       label: `action ${action}`, note: action === move.action ? "played" : "",
       cells: [share, quality], share, state }));
   }

@@ -1,7 +1,6 @@
 """Playing one evaluation episode under a callback that can see it rendered."""
 
 import contextlib
-import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from ponder.agents.planning import PlanningAgent
 from ponder.data import Episode
 from ponder.data.observations import object_array
 from ponder.envs.imagination import NO_LIMIT
+from ponder.envs.rendering import default_render_mode, quiet_pygame
 from ponder.errors import PonderError, install_hint
 from ponder.runner.runner import Runner, evaluation_seed
 
@@ -58,11 +58,13 @@ def visiting(agent: PlanningAgent, states: Sequence[Any], observation: Any) -> I
 
 
 def _renderable(make_env: Callable[..., Any]) -> Any:
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # Some envs start all of pygame.
+    quiet_pygame()
     with contextlib.closing(make_env()) as plain:
         offered = getattr(plain, "metadata", {}).get("render_modes", ())
     for mode in ("rgb_array", "ansi"):
         if mode in offered:
             with contextlib.suppress(TypeError):  # Its factory takes no render_mode.
                 return make_env(render_mode=mode)
+            default_render_mode(env := make_env(), mode)
+            return env
     return make_env()

@@ -26,15 +26,30 @@ def load(text, name="a.gin", bindings=()):
     newline=st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
     space=st.sampled_from([" ", "\t", "  "]),
     comment=st.sampled_from(["", "  # żółć “quoted” 探索", "\t"]),
-    indent=st.sampled_from(["", " ", "\t"]),
+    indents=st.lists(st.sampled_from(["", "  ", "\t"]), min_size=3, max_size=3),
     ends_line=st.booleans(),
 )
 def test_a_file_as_people_save_it_reads_as_a_clean_one(
-    bom, newline, space, comment, indent, ends_line
+    bom, newline, space, comment, indents, ends_line
 ):
-    lines = [indent + line.replace(" ", space) + comment for line in CLEAN.splitlines()]
+    lines = [
+        indent + line.replace(" ", space) + comment
+        for indent, line in zip(indents, CLEAN.splitlines(), strict=True)
+    ]
     saved = bom + newline.join(lines) + newline * ends_line
     assert load(saved, "próba 一/b.gin") == load(CLEAN)
+
+
+def test_a_block_keeps_its_indentation():
+    assert load("Runner:  # Both.\n  n_envs = 2\n  seed = 1\n") == load(
+        "Runner.n_envs = 2\nRunner.seed = 1"
+    )
+
+
+def test_a_spare_macro_is_refused_only_if_it_looks_misspelt():
+    load("include 'cartpole_mcts.gin'\nspare = 0.5")
+    with pytest.raises(PonderError, match=r"line 2: .* 'discuont'. Did you mean 'discount'"):
+        load("include 'cartpole_mcts.gin'\ndiscuont = 0.5")
 
 
 def test_non_ascii_text_reads_under_an_ascii_locale():
@@ -91,7 +106,7 @@ def test_limits_on_size_and_includes():
 
 def test_a_stray_name_on_the_command_line_is_not_taken_for_a_macro():
     assert "passes = 9" in load(CLEAN, bindings=["passes=9"]).text
-    with pytest.raises(PonderError, match="Nothing uses the macro 'n_epochs'"):
+    with pytest.raises(PonderError, match="nothing uses the macro 'n_epochs'"):
         load(CLEAN, bindings=["n_epochs=5"])
 
 

@@ -71,7 +71,7 @@ def test_it_renders_with_no_screen(poles):
     ("arguments", "message"),
     [
         (([0], None), "list of 3 actions"),
-        ((0, 1), "list of 1 actions"),
+        ((0, [1]), "list of 1 actions"),
         (([0, 0], [1, 1]), "repeated"),
         (([0], 3), "3 is out of range"),
         (([0], -1), "-1 is out of range"),
@@ -81,7 +81,7 @@ def test_it_renders_with_no_screen(poles):
 def test_a_bad_step_changes_nothing(poles, arguments, message):
     poles.reset()
     for _ in range(3):
-        poles.step([0], 0)
+        poles.step(0, 0)
     with pytest.raises(PonderError, match=message):
         poles.step(*arguments)
     assert poles.active() == [1, 2]

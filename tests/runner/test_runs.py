@@ -16,7 +16,7 @@ import ponder
 from benchmarks import resume
 from ponder import agents, testing
 from ponder.cli import main
-from ponder.errors import PonderError, PonderWarning
+from ponder.errors import EpisodeError, PonderError, PonderWarning
 from ponder.runner import Logger, Runner, checkpoints
 from ponder.trainers import SupervisedTrainer
 from tests.helpers import PLANNERS
@@ -140,7 +140,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(monkeypatch):
     assert without_timings(train("run", 5, resume=True)) == without_timings(train("b", 5, seed=0))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_stops_cleanly_and_a_second_writer_is_refused(number):
     command = [sys.executable, "-m", "ponder", "train", "cartpole_dummy", "--output-dir=my run"]
     with subprocess.Popen(
@@ -148,6 +148,7 @@ def test_a_signal_stops_cleanly_and_a_second_writer_is_refused(number):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # Even under nohup.
     ) as process:
         try:
             process.stdout.readline(), process.stdout.readline()
@@ -162,6 +163,56 @@ def test_a_signal_stops_cleanly_and_a_second_writer_is_refused(number):
     assert Path(f"my run/checkpoints/epoch-{done:08d}").is_dir()
     assert main(["train", "my run", "--resume", f"-pRunner.n_epochs={done + 2}"]) == 0
     assert [row["epoch"] for row in ponder.load_run("my run").metrics] == list(range(done + 2))
+
+
+def test_editing_the_stored_config_is_a_change_too():
+    path = train().path / "config.gin"
+    path.write_text(path.read_text().replace("n_envs = 4", "n_envs = 2"))
+    with pytest.raises(PonderError, match="n_envs: was 4, now 2"):
+        ponder.train("run", resume=True)
+
+
+def test_a_run_made_from_python_objects_never_reopens_as_another():
+    def run(n_rollouts, **settings):
+        agent_class = partial(agents.ShootingAgent, n_rollouts, 2)
+        Runner("run", agent_class=agent_class, n_envs=2, **settings).run(quiet=True)
+
+    run(3, n_epochs=1, seed=np.int64(3))
+    with pytest.raises(PonderError, match=r"Runner\.agent_class passed in Python"):
+        ponder.evaluate("run")
+    with pytest.raises(PonderError, match="agent_class: was"):
+        run(4, n_epochs=2, resume=True)
+    run(3, n_epochs=2, resume=True)
+    bound = ponder.load_run("run", "Runner.agent_class = @ShootingAgent")
+    assert isinstance(bound.agent(), agents.ShootingAgent) and len(bound.metrics) == 2
+
+
+def test_a_mistake_that_shows_in_the_first_epoch_leaves_the_folder_free():
+    with pytest.raises(EpisodeError, match="GB of memory"):
+        train("run", 1, "Runner.n_envs = 5000", "StochasticMCTSAgent.n_passes = 300000")
+    assert len(train().metrics) == 3
+
+
+def test_a_run_is_found_from_home_and_after_a_change_of_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    train("~/run")
+    run = ponder.load_run("run")
+    monkeypatch.chdir("run")
+    assert len(run.metrics) == 3
+    Path("metrics.jsonl").unlink()
+    with pytest.warns(PonderWarning, match="only 0 of the run's 3 epochs"):
+        train("~/run", 4, resume=True)
+
+
+def test_two_configs_never_share_a_module_by_its_name(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for folder in ("a", "b"):
+        Path(folder).mkdir()
+        Path(folder, "namesake.py").write_text(f"FOLDER = {folder!r}")
+        Path(folder, "x.gin").write_text("import namesake\nRunner.n_epochs = 1")
+    ponder.train("a/x.gin", quiet=True)
+    with pytest.raises(PonderError, match=r"imports .*b/namesake.py, but .* loaded .*a/namesake"):
+        ponder.train("b/x.gin")
 
 
 def test_a_newer_format_is_refused_by_version():

@@ -64,7 +64,7 @@ def test_a_known_tree_is_shown_and_users_text_stays_text(show):
     # and the root (7 × 0.8486 - 0.25) / 9.
     assert table(page) == [
         ["root", "8", "–", "–", "–", "0.6322"],
-        [f"action {MARKUP}", "7", "0.8486", "0.5", "0", "0.8571"],
+        [f"action {MARKUP} (played)", "7", "0.8486", "0.5", "0", "0.8571"],
         [f"action {MARKUP}terminated", "6", "1", "1", "1", "0"],
         ["action quitterminated", "1", "-0.25", "0.5", "-0.25", "0"],
     ]

@@ -75,14 +75,23 @@ class TreeView:
         return self._states[node.index]
 
     def principal_line(self) -> list[EdgeView]:
-        """Follow the most visited action and its commonest outcome from the root."""
+        """Follow the most visited action and its commonest outcome from the root.
+
+        Ties go to the action that was chosen, and then to the higher quality.
+        """
         line: list[EdgeView] = []
         node, seen = self.root, set()
         while node.index not in seen:
             seen.add(node.index)
-            if not (tried := [e for e in node.edges if e.visits and e.outcomes]):
+            first = int(self._nodes[node.index]["first_edge"])
+            ranks = {
+                (edge.visits, index == self._played, edge.quality, -index): edge
+                for index, edge in enumerate(node.edges, first)
+                if edge.visits and edge.outcomes
+            }
+            if not ranks:
                 break
-            line.append(max(tried, key=lambda edge: (edge.visits, edge.quality)))
+            line.append(ranks[max(ranks)])
             node = line[-1].outcomes[0].child
         return line
 
