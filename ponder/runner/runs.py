@@ -10,6 +10,7 @@ from typing import Any
 
 from ponder.config import Config, shipped_configs
 from ponder.config.loading import Source
+from ponder.config.syntax import summarise
 from ponder.errors import PonderError
 from ponder.runner.evaluation import Evaluation
 from ponder.runner.folder import RunFolder, essential_bindings
@@ -130,6 +131,8 @@ def train(
         output_dir = sources[0]
     seeding = [] if seed is None else [f"Runner.seed = {seed}"]
     loaded = _load_config(sources, [*_as_list(bindings), *seeding])
+    if not (resume or summarise(loaded.text).keys() - {"Runner.seed"}):
+        raise PonderError(f"{sources[0]} is empty: it binds nothing.")
     given = {} if output_dir is None else {"output_dir": output_dir}
     with loaded.applied():
         runner = Runner(resume=resume, **given)  # type: ignore[arg-type]

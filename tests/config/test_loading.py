@@ -40,6 +40,12 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(
     assert load(saved, "próba 一/b.gin") == load(CLEAN)
 
 
+def test_an_empty_config_trains_nothing():
+    Path("a.gin").touch()
+    with pytest.raises(PonderError, match="binds nothing"):
+        ponder.train("a.gin", seed=0)
+
+
 def test_a_block_keeps_its_indentation():
     assert load("Runner:  # Both.\n  n_envs = 2\n  seed = 1\n") == load(
         "Runner.n_envs = 2\nRunner.seed = 1"
