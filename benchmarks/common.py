@@ -1,13 +1,16 @@
 """What the benchmarks share."""
 
 import functools
+import json
 import os
 import subprocess
 import sys
 import time
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import ponder
 from ponder.agents import StochasticMCTSAgent
 from ponder.batch_steppers import BatchStats, LocalBatchStepper
 from ponder.data.requests import Coroutine
@@ -72,6 +75,16 @@ def run_ponder(*arguments: object) -> Usage:
     if code := os.waitstatus_to_exitcode(status):
         raise subprocess.CalledProcessError(code, command)
     return Usage(time.perf_counter() - start, usage.ru_maxrss * 1024)
+
+
+def trained(config: str, folder: Path, seed: int, *bindings: str) -> tuple[Any, Usage]:
+    """Train in a new process, unless `folder` has that run already, and return it and its cost."""
+    path = folder / f"{config}-{seed}"
+    if not (record := path / "usage.json").exists():
+        options = [f"-p{binding}" for binding in bindings]
+        usage = run_ponder("train", config, "--seed", seed, "--output-dir", path, *options)
+        record.write_text(json.dumps(usage))
+    return ponder.load_run(path), Usage(*json.loads(record.read_text()))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

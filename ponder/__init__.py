@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-__all__ = ["evaluate", "load_run", "train"]
+__all__ = ["arena", "evaluate", "load_run", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -58,6 +58,9 @@ def test_the_swarm_examples_run():
 
 @pytest.mark.parametrize("name", shipped_configs())
 def test_every_config_runs(name):
+    for part in ("train", "valid"):
+        (folder := Path("boxoban-levels/unfiltered", part)).mkdir(parents=True)
+        (folder / "000.txt").write_text("; 0\n######\n#@$ .#\n######\n")
     bindings = ["Runner.n_epochs=1", "Runner.n_envs=2", "Runner.episode_time_limit=3"]
     run = ponder.train(name, bindings=[*bindings, "Runner.evaluate_every=None"], quiet=True)
     assert 2 <= run.metrics[0]["env_steps"] <= 6

@@ -1,6 +1,7 @@
 """Agents: coroutines that play an episode, and yield when they need a network."""
 
 from ponder.agents.base import Agent, OnlineAgent
+from ponder.agents.best_first import BestFirstAgent
 from ponder.agents.callbacks import AgentCallback
 from ponder.agents.deterministic_mcts import DeterministicMCTSAgent
 from ponder.agents.gumbel_mcts import GumbelMCTSAgent
@@ -13,6 +14,7 @@ from ponder.agents.trajectory_optimisation import CEMAgent, MPPIAgent
 __all__ = [
     "Agent",
     "AgentCallback",
+    "BestFirstAgent",
     "CEMAgent",
     "DeterministicMCTSAgent",
     "GumbelMCTSAgent",

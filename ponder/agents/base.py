@@ -12,13 +12,13 @@ from gymnasium import Space
 
 from ponder.agents.callbacks import hooks
 from ponder.data import nested
-from ponder.data.episodes import Episode, Transition, as_reward
+from ponder.data.episodes import Episode, Transition, as_reward, sides
 from ponder.data.observations import ObservationStacker
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import NetworkSignature
 from ponder.envs.imagination import NO_LIMIT
 from ponder.envs.model_env import reset_env
-from ponder.envs.stack import keeps_observations, layers_of
+from ponder.envs.stack import keeps_observations, layers_of, turn_reader
 from ponder.errors import PonderError, require_callables, require_count
 
 CallbackClasses = Sequence[Callable[[], Any]]
@@ -130,6 +130,7 @@ class OnlineAgent(Agent):
             hook(env, observation, epoch)
 
         step_hooks = hooks(self.callbacks, "on_real_step")
+        to_play = turn_reader(env)
         self._steps_left, done = time_limit or NO_LIMIT, False
         try:
             while not done:
@@ -140,7 +141,7 @@ class OnlineAgent(Agent):
                         f"not {decision!r:.200}."
                     )
                 action, agent_info = decision
-                start = time.perf_counter()
+                mover, start = to_play and to_play(), time.perf_counter()
                 observation, reward, terminated, truncated, info = env.step(action)
                 self.env_seconds += time.perf_counter() - start
                 if not math.isfinite(reward := as_reward(reward)):
@@ -149,6 +150,9 @@ class OnlineAgent(Agent):
                 done = bool(terminated or truncated or not self._steps_left)
                 observations.append(stacker.copy(observation))
                 kept_info = {key: _copy(value) for key, value in (agent_info or {}).items()}
+                if to_play:
+                    kept_info["to_play"] = mover
+                    kept_info["next_to_play"] = mover if terminated else to_play()
                 steps.append((_copy(action), reward, done, kept_info))
                 for hook in step_hooks:
                     hook(agent_info, action, observation, reward, done)
@@ -161,7 +165,7 @@ class OnlineAgent(Agent):
         solved = info.get("solved", info.get("is_success"))
         return Episode(
             batch,
-            float(batch.reward.sum()),
+            float((batch.reward * sides(batch)[0]).sum()),
             None if solved is None else bool(solved),
             not terminated,
         )

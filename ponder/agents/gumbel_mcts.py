@@ -71,6 +71,11 @@ class GumbelMCTSAgent(MCTSAgent):
             new_leaf_rater_class, rate_new_leaves_fn, PolicyValueNewLeafRater, model_class
         )
         planner = TreePlanner(
-            GUMBEL, rater, settings, n_passes, n_sampled_actions=n_sampled_actions
+            GUMBEL,
+            rater,
+            settings,
+            n_passes,
+            n_sampled_actions=n_sampled_actions,
+            game_algorithm=GUMBEL,
         )
         super().__init__(planner, model_class, action_space, seed, callback_classes)

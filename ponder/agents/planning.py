@@ -42,6 +42,11 @@ class PlanningGroup:
         self.agents, self.envs = agents, envs
         first = agents[0]
         model = first.model_class_for(envs[0])(envs, first.actions_in(envs[0]))
+        if model.is_game and not first.planner.plays_games:
+            raise PonderError(
+                f"This env has to_play, but {type(first).__name__} is for one player. Use "
+                "StochasticMCTSAgent, GumbelMCTSAgent or ShootingAgent."
+            )
         listeners = [hooks(agent.callbacks, "on_model_step") for agent in agents]
         if any(listeners):
             model = ObservedModel(model, [functools.partial(_call, h) for h in listeners])

@@ -23,7 +23,7 @@ from ponder.planners.rating_functions import RatingFunction
 from ponder.planners.selection import SelectionRule
 from ponder.planners.tree.forest import Settings
 from ponder.planners.tree.search import TreePlanner
-from ponder.planners.tree.stochastic import stochastic_algorithm
+from ponder.planners.tree.stochastic import stochastic_algorithms
 
 __all__ = [
     "NewLeafRater",
@@ -43,6 +43,7 @@ class StochasticMCTSAgent(MCTSAgent):
 
     `agent_info` holds `value` (the quality of that action), `qualities` and
     `action_histogram` (the root's visits, summing to 1). For a `Box` it holds only the first.
+    In a game it also proves values, and plays a proven move if nothing looks better.
 
     Args:
         n_passes: Passes a move. Rating a new root is not one of them.
@@ -53,6 +54,8 @@ class StochasticMCTSAgent(MCTSAgent):
         n_leaves_to_expand: How many leaves a pass adds in a row. Above 1 this is
             Shoot Tree Search.
         selection_rule: Scores actions; see `ponder.planners.selection`.
+        optimistic: Whether an untried action counts as the best. Otherwise it is worth its
+            state's value, and a search with a good prior goes deeper.
         root_noise_weight: The share of the root's prior that is Dirichlet noise.
         root_noise_concentration: That noise's alpha.
         temperature: Above 0, moves are drawn in proportion to visits^(1/temperature).
@@ -75,6 +78,7 @@ class StochasticMCTSAgent(MCTSAgent):
         n_leaves_to_expand: int = 1,
         selection_rule: SelectionRule = puct,
         exploration_weight: float = 1.25,  # MuZero's; assumes qualities in [0, 1].
+        optimistic: bool = True,
         root_noise_weight: float = 0.0,
         root_noise_concentration: float = 0.3,
         temperature: float = 0.0,
@@ -101,15 +105,18 @@ class StochasticMCTSAgent(MCTSAgent):
             root_noise_weight=root_noise_weight,
             root_noise_concentration=root_noise_concentration,
             temperature=temperature,
+            optimistic=optimistic,
             widening_scale=widening_scale,
             widening_exponent=widening_exponent,
         )
+        alone, in_game = stochastic_algorithms(selection_rule)
         planner = TreePlanner(
-            stochastic_algorithm(selection_rule),
+            alone,
             make_rater(new_leaf_rater_class, rate_new_leaves_fn, RolloutNewLeafRater, model_class),
             settings,
             n_passes,
             max_nodes=max_nodes,
             n_sampled_actions=n_sampled_actions,
+            game_algorithm=in_game,
         )
         super().__init__(planner, model_class, action_space, seed, callback_classes)

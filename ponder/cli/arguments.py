@@ -50,6 +50,27 @@ def build_parser() -> argparse.ArgumentParser:
         "--max-pictures", type=int, default=24, metavar="N", help="drawn a move; default: 24"
     )
 
+    arena = command("arena", "Play two agents against each other in a two-player game.")
+    _add_source(arena)
+    arena.add_argument("opponent", metavar="OPPONENT", help="another run or config")
+    arena.add_argument("--games", type=int, default=200, metavar="N", help="default: 200")
+    arena.add_argument(
+        "--opening-moves", type=int, default=2, metavar="N", help="played at random; default: 2"
+    )
+    arena.add_argument(
+        "--opponent-binding",
+        dest="opponent_bindings",
+        action="append",
+        default=[],
+        metavar="BINDING",
+        help="as -p, for the opponent",
+    )
+    arena.add_argument("--json", action="store_true", help="print one JSON object")
+
+    play = command("play", "Play a two-player game against an agent, in the terminal.")
+    _add_source(play)
+    play.add_argument("--second", action="store_true", help="let the agent move first")
+
     check = command("check-env", "Report whether, and how, an env can be planned on.")
     check.add_argument("id", metavar="ID", help="a Gymnasium id, or module:Class")
 

@@ -8,6 +8,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from ponder import runner, viz
+from ponder.cli.playing import play_in_terminal
 from ponder.config import shipped_configs
 from ponder.config.files import read_config
 from ponder.envs import make
@@ -65,6 +66,26 @@ def trace(arguments: Namespace) -> None:
         max_pictures=arguments.max_pictures,
     )
     print(f"Wrote {arguments.output}: {len(episode.transition_batch.reward)} moves")
+
+
+def arena(arguments: Namespace) -> None:
+    """Print a score."""
+    with contextlib.redirect_stdout(sys.stderr):
+        result = runner.arena(
+            arguments.source,
+            arguments.opponent,
+            arguments.games,
+            opening_moves=arguments.opening_moves,
+            seed=arguments.seed,
+            bindings=arguments.bindings,
+            opponent_bindings=arguments.opponent_bindings,
+        )
+    print(json.dumps(result._asdict()) if arguments.json else result)
+
+
+def play(arguments: Namespace) -> None:
+    """Play one game against the user."""
+    play_in_terminal(arguments.source, arguments.bindings, arguments.seed, int(arguments.second))
 
 
 def configs(arguments: Namespace) -> None:

@@ -28,7 +28,7 @@ class Episode(NamedTuple):
 
     Attributes:
         transition_batch: The steps, stacked along axis 0.
-        return_: The undiscounted sum of the rewards.
+        return_: The undiscounted sum of the rewards. In a game, player 0's less player 1's.
         solved: The last step's `info["solved"]` or `info["is_success"]`, else None.
         truncated: Whether it was cut short, so that its last state has a future.
     """
@@ -37,6 +37,13 @@ class Episode(NamedTuple):
     return_: float
     solved: bool | None = None
     truncated: bool = False
+
+
+def sides(steps: Transition) -> tuple[np.ndarray, np.ndarray]:
+    """Return 1 where player 0 is to move and -1 where player 1 is, [n], before and after steps."""
+    alone = np.zeros(len(steps.reward))
+    before, after = (steps.agent_info.get(key, alone) for key in ("to_play", "next_to_play"))
+    return 1.0 - 2 * before, 1.0 - 2 * after
 
 
 def as_reward(reward: Any) -> float:

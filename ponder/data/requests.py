@@ -1,5 +1,6 @@
 """What a coroutine may yield, and how the requests of many become one."""
 
+import contextlib
 import dataclasses
 import enum
 from collections.abc import Generator, Sequence
@@ -129,11 +130,16 @@ def returning(value: T) -> Coroutine[T]:
     yield
 
 
-def result_of(coroutine: Coroutine[T]) -> T:
-    """Run a coroutine that has no network to ask."""
-    try:
-        request = next(coroutine)
-    except StopIteration as stop:
-        return stop.value
-    coroutine.close()
-    raise PonderError(f"There is no network to answer {request!r:.80}.")
+def result_of(coroutine: Coroutine[T], network: Any = None, model_network: Any = None) -> T:
+    """Run a coroutine to its end, answering its predictions."""
+    networks = {RequestType.AGENT_PREDICTION: network, RequestType.MODEL_PREDICTION: model_network}
+    answer = None
+    with contextlib.closing(coroutine):
+        while True:
+            try:
+                request = as_request(coroutine.send(answer))
+            except StopIteration as stop:
+                return stop.value
+            if (asked := networks.get(request.type)) is None:
+                raise PonderError(f"There is nothing to answer a request for {request.type.name}.")
+            answer = asked.predict(request.content)

@@ -17,11 +17,12 @@ from ponder.streams import Stream
 
 
 class Dynamics(NamedTuple):
-    """The compiled forms of a `CompiledEnv`'s three static methods."""
+    """The compiled forms of a `CompiledEnv`'s static methods."""
 
     transition: Callable[..., tuple[float, bool]]
     observe: Callable[..., None]
     mask_actions: Callable[..., None]
+    player_to_move: Callable[..., int]
 
 
 class CompiledEnv(ModelEnv):
@@ -174,6 +175,37 @@ class CompiledEnv(ModelEnv):
             ) from error
 
 
+class CompiledGame(CompiledEnv):
+    """A `CompiledEnv` for two players, whose state says who is to move.
+
+    A reward is the mover's gain and the other's loss. An observation should be the mover's view.
+
+    Attributes:
+        max_return: The most that a player can still gain from any state, if that is known. A
+            move that is proven to reach it ends the search there.
+    """
+
+    max_return: float | None = None
+
+    @staticmethod
+    @abc.abstractmethod
+    def player_to_move(state: NDArray[Any], params: Any) -> int:
+        """Return 0 or 1."""
+
+    def to_play(self) -> int:
+        """Return the player to move, 0 or 1."""
+        return self._call("player_to_move", self.state, self.params)
+
+    def _advance(self, action: Any, stream: Stream) -> tuple[Any, Any, float, bool]:
+        if not self._actions.is_continuous and not self.action_masks().flat[action]:
+            raise PonderError(f"The action {self._actions.decode(action)} is illegal here.")
+        return super()._advance(action, stream)
+
+
+def _only_player(state: NDArray[Any], params: Any) -> int:
+    return 0
+
+
 def _unboxed(observation: NDArray[Any]) -> Any:
     return observation if observation.ndim else observation[()]
 
@@ -181,13 +213,14 @@ def _unboxed(observation: NDArray[Any]) -> Any:
 @functools.cache
 def dynamics_of(env_class: type[CompiledEnv]) -> Dynamics:
     """Compile the static methods of a `CompiledEnv` subclass."""
-    return Dynamics(*(user_function(getattr(env_class, name)) for name in Dynamics._fields))
+    methods: Any = (getattr(env_class, name, _only_player) for name in Dynamics._fields)
+    return Dynamics(*map(user_function, methods))
 
 
 @functools.cache
 def _entry_points(env_class: type[CompiledEnv]) -> Dynamics:
     """Wrap the dynamics in kernels, which Python can call and the disk can cache."""
-    transition, observe, mask_actions = dynamics_of(env_class)
+    transition, observe, mask_actions, player_to_move = dynamics_of(env_class)
 
     def step(state: Any, action: Any, params: Any, stream: Stream, observation: Any) -> Any:
         reward, terminated = transition(state, action, params, stream)
@@ -200,7 +233,10 @@ def _entry_points(env_class: type[CompiledEnv]) -> Dynamics:
     def fill_mask(state: Any, params: Any, mask: Any) -> None:
         mask_actions(state, params, mask)
 
-    return Dynamics(kernel(step), kernel(fill_observation), kernel(fill_mask))
+    def mover(state: Any, params: Any) -> int:
+        return int(player_to_move(state, params))
+
+    return Dynamics(kernel(step), kernel(fill_observation), kernel(fill_mask), kernel(mover))
 
 
 def runs_compiled(env: Any) -> bool:
@@ -214,7 +250,8 @@ def runs_compiled(env: Any) -> bool:
         "resample_hidden",
         "to_play",
     )
-    return isinstance(env, CompiledEnv) and all(
-        name not in vars(env) and getattr(type(env), name, None) is getattr(CompiledEnv, name, None)
+    base = CompiledGame if isinstance(env, CompiledGame) else CompiledEnv
+    return isinstance(env, base) and all(
+        name not in vars(env) and getattr(type(env), name, None) is getattr(base, name, None)
         for name in methods
     )

@@ -1,6 +1,7 @@
 """An env seen as a stack of layers: its wrappers, outermost first, then the simulator."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import gymnasium
 from ponder.envs.gym_adapter import GymAdapter
 from ponder.envs.snapshots.base import Clock, OwnMethods, Snapshot
 from ponder.envs.snapshots.registry import snapshot_for
-from ponder.errors import PonderError
+from ponder.errors import PonderError, require_range
 
 # Gymnasium's wrappers that may step the env inside them more or less than once.
 _UNEVEN = {"AtariPreprocessing", "Autoreset", "MaxAndSkipObservation", "RepeatAction"}
@@ -17,6 +18,7 @@ _TRANSPARENT = {
     *("Wrapper", "ActionWrapper", "RewardWrapper", "NormalizeReward", "TimeLimit"),
     *("OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "RecordVideo"),
 }
+_KEEP_REWARDS = (_TRANSPARENT - {"RewardWrapper", "NormalizeReward"}) | {"Cloneable", "_Duck"}
 
 
 def layers_of(env: Any) -> list[Any]:
@@ -97,3 +99,27 @@ def _steps_once(layer: Any) -> bool:
 
 def _class_that_steps(layer: Any) -> type:
     return next((cls for cls in type(layer).__mro__ if "step" in vars(cls)), object)
+
+
+def turn_reader(env: Any) -> Callable[[], int] | None:
+    """Return a function that gives the player to move, or None if `env` is for one player."""
+    if (to_play := find_hook(layers_of(env), "to_play")) is None:
+        return None
+
+    def read() -> int:
+        if (player := to_play()) not in (0, 1):
+            raise PonderError(f"to_play must return 0 or 1, not {player!r}.")
+        return int(player)
+
+    return read
+
+
+def max_return_of(env: Any) -> float:
+    """Return a game's `max_return`, or infinity if it has none or a wrapper may change it."""
+    for layer in layers_of(env):
+        if (bound := getattr(layer, "max_return", None)) is not None:
+            require_range("max_return", bound, 0)
+            return float(bound)
+        if type(layer).__name__ not in _KEEP_REWARDS:
+            break
+    return math.inf

@@ -14,7 +14,7 @@ from ponder.data.actions import Actions
 from ponder.data.nested import Nest
 from ponder.data.requests import Coroutine, returning
 from ponder.data.signatures import space_signature
-from ponder.envs.stack import find_hook, layers_of
+from ponder.envs.stack import turn_reader
 from ponder.errors import PonderError, blame
 
 Ints = NDArray[np.int64]
@@ -39,6 +39,7 @@ class Positions(NamedTuple):
         rewards: [n]
         status: [n] OPEN, TERMINATED or TRUNCATED.
         by_chance: [n] Whether the step drew random numbers.
+        players: [n] Who is to move, 0 or 1. Values are theirs, and a reward is the last mover's.
     """
 
     seats: Ints
@@ -50,6 +51,7 @@ class Positions(NamedTuple):
     rewards: Floats
     status: NDArray[np.int8]
     by_chance: NDArray[np.bool_]
+    players: NDArray[np.int8]
 
     def take(self, rows: Any) -> "Positions":
         """Select rows by their indices."""
@@ -60,8 +62,9 @@ class Rollouts(NamedTuple):
     """How a batch of rollouts went.
 
     Attributes:
-        returns: [n] Discounted sums of rewards.
-        weights: [n] The discount due to the last state's value: 0 if it is terminal.
+        returns: [n] Discounted sums of rewards, less the opponent's.
+        weights: [n] The discount due to the last state's value: 0 if it is terminal, and
+            negative if the opponent is to move there.
         observations: A nest of [n, ...], those of the last states, if asked for.
     """
 
@@ -81,10 +84,9 @@ class Model(abc.ABC):
     """
 
     def __init__(self, envs: Sequence[Any], actions: Actions) -> None:
-        if find_hook(layers_of(envs[0]), "to_play"):
-            raise PonderError("This env has to_play, but the planners are for one player.")
         self.envs = list(envs)
         self.actions = actions
+        self.is_game = turn_reader(envs[0]) is not None
         # Of what it shows planners.
         self.observation_space: Any = getattr(envs[0], "observation_space", None)
         # [n_seats] The depth at which each seat's episode runs out of time.
@@ -168,10 +170,12 @@ class Model(abc.ABC):
                 actions = yield from policy(now, streams.draw_seeds(rngs, alive))
             else:
                 actions = self.actions.draw(rngs, alive, now.masks)
-            step_seeds = streams.draw_seeds(rngs, alive)
+            step_seeds, movers = streams.draw_seeds(rngs, alive), now.players
             now = yield from self.step(now.seats, now.depths, now.states, actions, step_seeds)
             result.returns[alive] += result.weights[alive] * now.rewards
             result.weights[alive] *= np.where(now.status == TERMINATED, 0.0, discount)
+            if self.is_game:
+                result.weights[alive] *= np.where(now.players == movers, 1, -1)
             if observe:
                 nested.put(last, alive, now.observations)
         return result

@@ -18,7 +18,7 @@ from ponder.envs.cloning import Cloneable, plannable
 from ponder.envs.imagination import Imagination
 from ponder.envs.masks import MaskReader
 from ponder.envs.snapshots.registry import has_own_methods
-from ponder.envs.stack import Stack, keeps_observations, layers_of
+from ponder.envs.stack import Stack, keeps_observations, layers_of, turn_reader
 from ponder.errors import PonderError, blame
 from ponder.models.base import (
     OPEN,
@@ -44,6 +44,7 @@ class _Seat:
         wrapped = isinstance(self.env, Cloneable)
         self.mind = Imagination(self.env.stack if wrapped else Stack(env))
         self.masks = MaskReader(layers := layers_of(env), actions)
+        self.to_play = turn_reader(env)
         # The layer that knows the real observation, unless a wrapper outside it changes that.
         source = next(
             layer
@@ -112,12 +113,13 @@ class ClonedModel(Model):
                     exits.callback(seat.mind.leave)
                     observation, mask = seat.root(state, given)
                     key = seat.mind.key(state)
+                    player = seat.to_play() if seat.to_play else 0
                 except Exception as error:
                     blame(error, index)
                     raise
                 self.horizons[index] = max(1, min(left, seat.mind.steps_left))
                 observation = self._stacker.copy(observation)
-                rows.append((state, observation, mask, key, 0.0, OPEN, False))
+                rows.append((state, observation, mask, key, 0.0, OPEN, False, player))
             yield self._positions(seats, np.zeros_like(seats), rows)
 
     def step(
@@ -147,7 +149,8 @@ class ClonedModel(Model):
                 observation = keep(observation)
                 state = mind.save()
                 key = mind.key(state) if keyed or drew else 0
-                rows.append((state, observation, mask, key, reward, status, drew))
+                player = seat.to_play() if seat.to_play and not ended else 0
+                rows.append((state, observation, mask, key, reward, status, drew, player))
         except Exception as error:
             blame(error, index)
             raise
@@ -205,6 +208,7 @@ class ClonedModel(Model):
         mind = seat.mind
         observation = nested.take(starts.observations, row)
         mask: Any = starts.masks[row]
+        player = starts.players[row]
         total, weight, continuous = 0.0, 1.0, self.actions.is_continuous
         for depth in range(length):
             if depth < len(plan) and (continuous or mask[plan[depth]]):
@@ -219,6 +223,8 @@ class ClonedModel(Model):
             observation, reward, ended, cut, info = mind.head.step(self.actions.decode(action))
             total += weight * as_reward(reward)
             weight *= 0.0 if ended else discount
+            if seat.to_play and not ended and seat.to_play() != player:
+                player, weight = 1 - player, -weight
             if ended or cut:
                 break
             if (mask := seat.mask(info)) is None:
@@ -226,7 +232,7 @@ class ClonedModel(Model):
         return total, weight, observation
 
     def _positions(self, seats: Ints, depths: Ints, rows: list[Any]) -> Positions:
-        states, observations, given, keys, rewards, status, drew = zip(*rows, strict=True)
+        states, observations, given, keys, rewards, status, drew, players = zip(*rows, strict=True)
         masks = np.ones((len(rows), self.actions.n), bool)
         for row, mask in enumerate(given):
             if mask is not None:
@@ -241,6 +247,7 @@ class ClonedModel(Model):
             np.array([as_reward(reward) for reward in rewards]),
             np.array(status, np.int8),
             np.array(drew),
+            np.array(players, np.int8),
         )
         _check(seats, positions.rewards, positions.observations)
         return positions

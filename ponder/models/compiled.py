@@ -155,6 +155,7 @@ class CompiledModel(Model):
             np.zeros(n),
             np.zeros(n, np.int8),
             np.zeros(n, bool),
+            np.zeros(n, np.int8),
         )
 
     def _blank_observations(self, n: int) -> NDArray[Any]:
@@ -184,7 +185,7 @@ def _has_nan(values: NDArray[Any]) -> bool:
 
 @functools.cache
 def _kernels_for(env_class: type[CompiledEnv], continuous: bool) -> _Kernels:
-    transition, observe, mask_actions = dynamics_of(env_class)
+    transition, observe, mask_actions, player_to_move = dynamics_of(env_class)
 
     @inlined
     def fill_mask(state: NDArray[Any], params: Any, mask: NDArray[np.bool_]) -> None:
@@ -215,20 +216,20 @@ def _kernels_for(env_class: type[CompiledEnv], continuous: bool) -> _Kernels:
 
     @kernel
     def describe(params: Any, fields: tuple[Any, ...]) -> int:
-        states, observations, masks, keys, rewards, _, _ = fields
+        states, observations, masks, keys, rewards, _, _, players = fields
         flat = observations.reshape(len(states), observations.size // len(states))
         for row in range(len(states)):
             observation = flat[row]
             observe(states[row], params, observation)
             fill_mask(states[row], params, masks[row])
-            keys[row] = hash_row(states[row])
+            keys[row], players[row] = hash_row(states[row]), player_to_move(states[row], params)
             if _has_nan(observation) or not math.isfinite(rewards[row]):
                 return row
         return -1
 
     @kernel
     def step(params: Any, actions: Ints, seeds: Seeds, fields: tuple[Any, ...]) -> int:
-        states, _, _, _, rewards, status, by_chance = fields
+        states, _, _, _, rewards, status, by_chance, _ = fields
         for row in range(len(states)):
             seed = seeds[row]
             stream = seeds[row : row + 1]
@@ -252,7 +253,7 @@ def _kernels_for(env_class: type[CompiledEnv], continuous: bool) -> _Kernels:
         returns, weights, observations = result
         for row in range(len(states)):
             state, stream = states[row], seeds[row : row + 1]
-            total, weight = 0.0, 1.0
+            total, weight, player = 0.0, 1.0, player_to_move(state, params)
             for depth in range(lengths[row]):
                 action, found = next_action(state, params, plans[row], depth, stream, choosing)
                 if not found:
@@ -264,6 +265,8 @@ def _kernels_for(env_class: type[CompiledEnv], continuous: bool) -> _Kernels:
                 if ended:
                     weight = 0.0
                     break
+                if player_to_move(state, params) != player:
+                    player, weight = 1 - player, -weight
             returns[row], weights[row] = total, weight
             if len(observations):
                 observe(state, params, observations[row : row + 1].reshape(-1))

@@ -45,6 +45,8 @@ class LearnedModel(Model):
 
     def __init__(self, envs: Sequence[Any], actions: Actions) -> None:
         super().__init__(envs, actions)
+        if self.is_game:
+            raise PonderError("This env has to_play, but learned models are for one player.")
         self._real_space = envs[0].observation_space
         self._stacker = ObservationStacker(self._real_space)
         self._masks = [MaskReader(layers_of(env), actions) for env in envs]
@@ -81,6 +83,7 @@ class LearnedModel(Model):
             np.zeros(n),
             np.zeros(n, np.int8),
             np.zeros(n, bool),
+            np.zeros(n, np.int8),
         )
 
     def _predict(self, inputs: dict[str, Any], seats: Ints) -> Coroutine[dict[str, Floats]]:

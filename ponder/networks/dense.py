@@ -25,6 +25,8 @@ ACTIVATIONS = {"relu": RELU, "tanh": TANH, "sigmoid": SIGMOID, "elu": ELU, "silu
 
 # Outputs are computed 64 at a time while that many are left, and then 8 at a time.
 WIDE, NARROW = 64, 8
+# From this many inputs on, a layer lists those that are not zero and reads only their weights.
+MANY_INPUTS = 80
 
 
 class Span(NamedTuple):
@@ -79,7 +81,9 @@ class DenseModel:
         columns = np.concatenate([np.arange(size) + at for at, size in layout.outputs])
         self.arrays = np.array(rows, np.int64).reshape(-1, 6), packed, columns
         self.output_shapes = layout.output_shapes
-        self._scratch_size = layout.scratch_size
+        self._scratch_size = layout.scratch_size + max(
+            (op.source.size for op in layout.operations), default=0
+        )
         stops = np.cumsum([span.size for span in layout.outputs]).tolist()
         self._heads = list(zip([0, *stops], stops, layout.output_shapes, strict=False))
         self.raw_shape, self.raw_scale = None, 1.0
@@ -171,21 +175,33 @@ def forward(program: NDArray[np.int64], weights: Float32s, scratch: Float32s) ->
         outputs = scratch[target : target + n_outputs]
         if kind in (DENSE, DENSE_RELU):
             floor = np.float32(0 if kind == DENSE_RELU else -math.inf)
-            _dense(inputs, weights[offset:], floor, outputs)
+            _dense(inputs, weights[offset:], floor, outputs, scratch[len(scratch) - n_inputs :])
         else:
             _elementwise(kind, weights[offset], inputs, outputs)
 
 
 @inlined
-def _dense(inputs: Float32s, weights: Float32s, floor: Any, outputs: Float32s) -> None:
-    done = at = 0
+def _dense(
+    inputs: Float32s, weights: Float32s, floor: Any, outputs: Float32s, room: Float32s
+) -> None:
+    done = at = n_listed = 0
+    is_listed = len(inputs) >= MANY_INPUTS and len(outputs) > WIDE - NARROW
+    listed = room.view(np.int32)
+    for index in range(len(inputs) if is_listed else 0):
+        listed[n_listed] = index
+        n_listed += inputs[index] != 0
     while done + WIDE - NARROW < len(outputs):
         wide = load(weights, at, WIDE)
-        for index in range(len(inputs)):
-            at += WIDE
-            wide = multiply_add(inputs[index], load(weights, at, WIDE), wide)
+        at += WIDE
+        if is_listed:
+            for rank in range(n_listed):
+                index = listed[rank]
+                wide = multiply_add(inputs[index], load(weights, at + WIDE * index, WIDE), wide)
+        else:
+            for index in range(len(inputs)):
+                wide = multiply_add(inputs[index], load(weights, at + WIDE * index, WIDE), wide)
         store(outputs, done, at_least(floor, wide))
-        done, at = done + WIDE, at + WIDE
+        done, at = done + WIDE, at + WIDE * len(inputs)
     while done < len(outputs):
         store(outputs, done, at_least(floor, _narrow_tile(inputs, weights[at:])))
         done, at = done + NARROW, at + NARROW * (1 + len(inputs))

@@ -55,6 +55,11 @@ class Search(abc.ABC):
 class Planner(abc.ABC):
     """A planning algorithm with its settings. Equal planners can run in lockstep."""
 
+    @property
+    def plays_games(self) -> bool:
+        """Whether it takes an opponent to play for itself, and not to help."""
+        return False
+
     def require_suited(self, actions: Actions) -> None:  # noqa: B027
         """Refuse actions that it cannot search with its settings."""
 

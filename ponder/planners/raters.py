@@ -133,6 +133,7 @@ class ValueNetworkNewLeafRater(NewLeafRater):
             values = np.zeros(len(rows))
             if (alive := children.status != TERMINATED).any():
                 values[alive] = yield from _values(children.take(alive))
+            values[children.players != leaves.players[rows]] *= -1
             qualities[rows, actions] = children.rewards + discount * values
         return Ratings(qualities=qualities)
 

@@ -17,6 +17,7 @@ from ponder.data.outputs import read_output
 from ponder.data.requests import Coroutine, gather, returning
 from ponder.data.signatures import VALUE, TensorSignature
 from ponder.envs.masks import legal_actions
+from ponder.envs.stack import turn_reader
 from ponder.errors import PonderError, blame
 from ponder.models.base import Floats, Model, Positions, Seeds
 from ponder.planners.raters import LeafValueRater, NewLeafRater, Ratings
@@ -42,12 +43,13 @@ def rate_new_leaves_with_rollouts(
     actions = DiscreteActions(env.action_space)
     rng = np.random.default_rng(seed)
     qualities = np.zeros(actions.n)
-    leaf = env.clone_state()
+    leaf, side = env.clone_state(), _side_reader(env)
     for first in np.flatnonzero(legal_actions(env, actions)):
         action = first
         for step in range(rollout_time_limit):
+            weight = side() * discount**step
             _, reward, terminated, truncated, _ = env.step(actions.decode(int(action)))
-            qualities[first] += discount**step * as_reward(reward)
+            qualities[first] += weight * as_reward(reward)
             if terminated or truncated:
                 break
             if not len(legal := np.flatnonzero(legal_actions(env, actions))):
@@ -65,19 +67,27 @@ def rate_new_leaves_with_value_network(
     actions = DiscreteActions(env.action_space)
     stacker = ObservationStacker(getattr(env, "observation_space", None))
     qualities = np.zeros(actions.n)
-    children = {}
-    leaf = env.clone_state()
+    children, sides = {}, []
+    leaf, side = env.clone_state(), _side_reader(env)
     for action in np.flatnonzero(legal_actions(env, actions)).tolist():
         child, reward, terminated, _, _ = env.step(actions.decode(action))
         qualities[action] = as_reward(reward)
         if not terminated:
             children[action] = stacker.copy(child)
+            sides.append(side())
         env.restore_state(leaf)
     if children:
         output = yield stacker.stack(list(children.values()))
         values = read_output(output, VALUE, np.zeros(len(children), np.int64))
-        qualities[list(children)] += discount * values[:, 0]
+        qualities[list(children)] += discount * values[:, 0] * sides
     return qualities
+
+
+def _side_reader(env: Any) -> Callable[[], int]:
+    """Return a function that gives 1 while the present mover is to move, and else -1."""
+    to_play = turn_reader(env) or (lambda: 0)
+    mover = to_play()
+    return lambda: 1 if to_play() == mover else -1
 
 
 @dataclasses.dataclass(frozen=True)

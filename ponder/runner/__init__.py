@@ -1,6 +1,7 @@
 """Training runs: the loop, the run folder, and what is logged."""
 
 from ponder.runner.evaluation import Evaluation
+from ponder.runner.games import Score, arena
 from ponder.runner.loggers import Logger, TensorBoardLogger
 from ponder.runner.runner import Runner
 from ponder.runner.runs import Run, evaluate, load_run, train
@@ -10,7 +11,9 @@ __all__ = [
     "Logger",
     "Run",
     "Runner",
+    "Score",
     "TensorBoardLogger",
+    "arena",
     "evaluate",
     "load_run",
     "train",

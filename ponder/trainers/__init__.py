@@ -8,6 +8,7 @@ from ponder.trainers.prioritized import PrioritizedReplay
 from ponder.trainers.replay import BalancedReplay, UniformReplay
 from ponder.trainers.replay_buffer import TransitionBuffer
 from ponder.trainers.supervised import SupervisedTrainer
+from ponder.trainers.symmetries import Symmetry, grid_symmetries
 from ponder.trainers.td import TDTrainer
 
 __all__ = [
@@ -16,9 +17,11 @@ __all__ = [
     "MuZeroTrainer",
     "PrioritizedReplay",
     "SupervisedTrainer",
+    "Symmetry",
     "TDTrainer",
     "Trainer",
     "TransitionBuffer",
     "UniformReplay",
+    "grid_symmetries",
     "targets",
 ]

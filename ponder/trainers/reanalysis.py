@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from ponder.agents.planning import MoveRequest, PlanningAgent, PlanningGroup
-from ponder.data import LatentSignature, RequestType, nested
+from ponder.data import LatentSignature, nested
 from ponder.data.nested import Nest
-from ponder.data.requests import as_request
+from ponder.data.requests import result_of
 from ponder.errors import PonderError
 from ponder.models.learned import StandInEnv
 from ponder.networks import Network
@@ -37,11 +37,5 @@ class Reanalyser:
             group.envs[seat].mask = masks[seat].reshape(self._mask_shape)
             group.search.begin_episode(seat, seed)
             requests.append(MoveRequest(group, seat, nested.take(observations, seat)))
-        planning, answer = group.plan(requests), None
-        try:
-            while True:
-                request = as_request(planning.send(answer))
-                is_model = request.type is RequestType.MODEL_PREDICTION
-                answer = networks[is_model].predict(request.content)
-        except StopIteration as stop:
-            return nested.stack([agent_info for _, agent_info in stop.value])
+        moves = result_of(group.plan(requests), *networks)
+        return nested.stack([agent_info for _, agent_info in moves])

@@ -1,16 +1,18 @@
 """Training on targets that are fixed when an episode ends."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gin
 
 from ponder.data import Episode, NetworkSignature, TensorSignature, nested
 from ponder.data.nested import Nest
-from ponder.errors import PonderError
+from ponder.errors import PonderError, require_flag
+from ponder.networks import TrainableNetwork
 from ponder.trainers import targets
 from ponder.trainers.base import ReplayTrainer, compute_target, match_targets
 from ponder.trainers.replay import Replay, UniformReplay
+from ponder.trainers.symmetries import Symmetry, apply_symmetries, require_symmetries
 
 
 @gin.configurable
@@ -21,6 +23,8 @@ class SupervisedTrainer(ReplayTrainer):
         target: A nest of target functions, arranged as the outputs are. By default,
             the search's value, qualities or action histogram, to suit each output.
         replay_class: Makes the buffer, given the signature of a row.
+        only_solved: Whether to learn from solved episodes alone.
+        symmetries: Each is applied to an equal share of every batch.
     """
 
     def __init__(
@@ -31,7 +35,13 @@ class SupervisedTrainer(ReplayTrainer):
         n_steps_per_epoch: int = 100,
         replay_class: Callable[[Nest], Replay] = UniformReplay,
         seed: int | None = None,
+        *,
+        only_solved: bool = False,
+        symmetries: Sequence[Symmetry] = (),
     ) -> None:
+        require_flag("only_solved", only_solved)
+        require_symmetries(symmetries, network_signature)
+        self._only_solved, self._symmetries = only_solved, symmetries
         row = tuple(network_signature)
         super().__init__(network_signature, row, replay_class, batch_size, n_steps_per_epoch, seed)
         self._outputs = nested.leaves(network_signature.output)
@@ -44,12 +54,21 @@ class SupervisedTrainer(ReplayTrainer):
         self._targets = match_targets(target, self._outputs)
 
     def add_episode(self, episode: Episode) -> None:
+        if self._only_solved and not targets.target_solved(episode).any():
+            return
         labels = [
             compute_target(function, output, episode)
             for function, output in zip(self._targets, self._outputs, strict=True)
         ]
         outputs = nested.rebuild(self.network_signature.output, labels)
         self.replay.add((episode.transition_batch.observation, outputs), episode)
+
+    def train_epoch(self, network: TrainableNetwork) -> dict[str, float]:
+        return {} if self._only_solved and not len(self.replay) else super().train_epoch(network)
+
+    def _examples(self, rows: Nest, network: TrainableNetwork) -> tuple[Nest, Nest]:
+        apply_symmetries(self._symmetries, *rows)
+        return rows
 
 
 def default_target(output: TensorSignature) -> targets.Target:

@@ -1,4 +1,7 @@
-"""Target functions: each maps an episode of n steps to an array [n, ...]."""
+"""Target functions: each maps an episode of n steps to an array [n, ...].
+
+In a game, a step's target is for the player who moves there, and the other's rewards count against.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +12,7 @@ from numpy.typing import NDArray
 
 from ponder._jit import kernel
 from ponder.data import Episode
+from ponder.data.episodes import sides
 from ponder.errors import PonderError, require_range
 
 __all__ = [
@@ -28,14 +32,14 @@ Target = Callable[[Episode], np.ndarray]
 @gin.configurable
 def target_return(episode: Episode) -> Floats:
     """The sum of the rewards from each step on, [n, 1]."""
-    return _accumulate(episode.transition_batch.reward, 1.0)
+    return _accumulate(episode, episode.transition_batch.reward, 1.0)
 
 
 @gin.configurable
 def target_discounted_return(episode: Episode, discount: float = 0.99) -> Floats:
     """The discounted sum of the rewards from each step on, [n, 1]."""
     require_range("discount", discount, 0, 1)
-    return _accumulate(episode.transition_batch.reward, discount)
+    return _accumulate(episode, episode.transition_batch.reward, discount)
 
 
 @gin.configurable
@@ -49,10 +53,11 @@ def target_lambda_return(episode: Episode, discount: float = 0.99, lambda_: floa
     require_range("lambda_", lambda_, 0, 1)
     values = target_value(episode)[:, 0]
     terms = np.array(episode.transition_batch.reward, np.float64)
-    terms[:-1] += discount * (1 - lambda_) * values[1:]
+    side, _ = sides(episode.transition_batch)
+    terms[:-1] += discount * (1 - lambda_) * values[1:] * side[1:] * side[:-1]
     if episode.truncated:
         terms[-1] = values[-1]
-    return _accumulate(terms, discount * lambda_)
+    return _accumulate(episode, terms, discount * lambda_)
 
 
 @gin.configurable
@@ -90,10 +95,11 @@ def _agent_info(episode: Episode, key: str) -> Any:
     return info[key]
 
 
-def _accumulate(terms: np.ndarray, factor: float) -> Floats:
-    sums = np.array(terms, np.float64)
+def _accumulate(episode: Episode, terms: np.ndarray, factor: float) -> Floats:
+    side, _ = sides(episode.transition_batch)
+    sums = terms * side  # Player 0's.
     _accumulate_backwards(sums, float(factor))
-    return sums[:, None]
+    return (sums * side)[:, None]
 
 
 @kernel

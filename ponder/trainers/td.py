@@ -7,6 +7,7 @@ import gin
 import numpy as np
 
 from ponder.data import Episode, NetworkSignature, nested
+from ponder.data.episodes import sides
 from ponder.data.nested import Nest
 from ponder.data.signatures import VALUE
 from ponder.errors import PonderError, require_count, require_range
@@ -26,8 +27,10 @@ def n_step_rows(episode: Episode, n_steps: int, discount: float) -> dict[str, An
     steps = episode.transition_batch
     n = len(steps.reward)
     last = np.minimum(np.arange(n) + n_steps, n) - 1
-    rewards = np.convolve(steps.reward[::-1], discount ** np.arange(min(n_steps, n)))[:n][::-1]
-    weights = float(discount) ** (last + 1 - np.arange(n))
+    side, next_side = sides(steps)
+    factors = discount ** np.arange(min(n_steps, n))
+    rewards = side * np.convolve((side * steps.reward)[::-1], factors)[:n][::-1]
+    weights = side * next_side[last] * float(discount) ** (last + 1 - np.arange(n))
     if not episode.truncated:
         weights[last == n - 1] = 0.0
     return {

@@ -26,7 +26,7 @@ def watch_episode(runner: Runner, callback: AgentCallback, seed: int, search: bo
     callback.agent = agent
     agent.callbacks.append(callback)
     with evaluator.stepper(
-        lambda: _renderable(evaluator.make_env), lambda: agent, 1, evaluation_seed(seed)
+        lambda: renderable(evaluator.make_env), lambda: agent, 1, evaluation_seed(seed)
     ) as stepper:
         return stepper.run_episode_batch(None, time_limit=evaluator.time_limit)[0]
 
@@ -57,11 +57,12 @@ def visiting(agent: PlanningAgent, states: Sequence[Any], observation: Any) -> I
         yield (model.lend(root._replace(states=object_array([state])), 0, 0) for state in states)
 
 
-def _renderable(make_env: Callable[..., Any]) -> Any:
+def renderable(make_env: Callable[..., Any], modes: Sequence[str] = ("rgb_array", "ansi")) -> Any:
+    """Make an env in the first of these render modes that it has, if any."""
     quiet_pygame()
     with contextlib.closing(make_env()) as plain:
         offered = getattr(plain, "metadata", {}).get("render_modes", ())
-    for mode in ("rgb_array", "ansi"):
+    for mode in modes:
         if mode in offered:
             with contextlib.suppress(TypeError):  # Its factory takes no render_mode.
                 return make_env(render_mode=mode)

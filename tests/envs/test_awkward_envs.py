@@ -207,7 +207,7 @@ def test_what_an_agent_returns_is_recorded_as_it_was():
     ("members", "message"),
     [
         ({"reset": lambda self: 0}, "must follow Gymnasium"),
-        ({"to_play": lambda self: 0}, "for one player"),
+        ({"to_play": lambda self: 2}, "must return 0 or 1"),
         ({"action_masks": property(lambda self: np.ones(2))}, "must be a method"),
     ],
 )

@@ -4,7 +4,7 @@ from functools import partial
 import numpy as np
 import pytest
 from gymnasium import spaces
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ponder.data import NetworkSignature, TensorSignature, nested, space_signature
@@ -38,6 +38,7 @@ def assert_matches_keras(network, rows=ROWS):
     sizes=st.lists(st.sampled_from([1, 7, 8, 9, 56, 57, 64, 65, 130]), max_size=3),
     activation=st.sampled_from(["relu", "tanh", "sigmoid", "elu", "silu", "linear"]),
 )
+@example(sizes=[130, 137, 64], activation="relu")  # Wide enough to skip the zeros.
 def test_the_dense_kernel_matches_keras_at_any_batch_size(sizes, activation):
     model_fn = partial(mlp, hidden_sizes=sizes, activation=activation, value_scale=3.0)
     network = KerasNetwork(SIGNATURE, model_fn, seed=0)

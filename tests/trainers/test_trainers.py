@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ponder import trainers
 from ponder.data import Episode, NetworkSignature, TensorSignature, Transition
 from ponder.errors import PonderError
 from ponder.networks import DummyNetwork, KerasNetwork, mlp
@@ -134,3 +135,27 @@ def test_a_keras_network_learns_a_chains_values(trainer_class):
 def test_mistakes_are_named(kwargs, message):
     with pytest.raises(PonderError, match=message):
         SupervisedTrainer(SIGNATURE, **kwargs).add_episode(episode_of([1], qualities=[[1, 2]]))
+
+
+def test_symmetries_and_only_solved_decide_what_is_trained_on():
+    class Recorder(DummyNetwork):
+        def train(self, batches):
+            self.inputs, (self.values, self.policies) = next(iter(batches))
+            return {"loss": 0}
+
+    heads = TensorSignature((1,)), TensorSignature((4,), logits=True)
+    signature = NetworkSignature(TensorSignature((2, 2)), heads)
+    symmetries = trainers.grid_symmetries([[0, 1], [2, 3]])
+    trainer = trainers.SupervisedTrainer(
+        signature, None, 8, only_solved=True, symmetries=symmetries
+    )
+    network, board = Recorder(signature), np.float32([[[0.125, 0.25], [0.625, 0]]])
+    info = {"value": np.ones(1), "action_histogram": board.reshape(1, 4)}
+    for solved in (False, True):
+        trainer.add_episode(Episode(Transition(board, [0], [0.0], [True], board, info), 0, solved))
+        assert trainer.train_epoch(network) == ({"loss": 0} if solved else {})
+    assert len(np.unique(network.inputs, axis=0)) == 8
+    assert (network.policies == network.inputs.reshape(8, 4)).all() and network.values.all()
+    with pytest.raises(PonderError, match="does not fit the observations"):
+        wide = NetworkSignature(TensorSignature((2, 3)), heads)
+        trainers.SupervisedTrainer(wide, symmetries=symmetries)

@@ -75,6 +75,10 @@ class ShootingPlanner(Planner):
                 f"not {self.rollout_policy!r}."
             )
 
+    @property
+    def plays_games(self) -> bool:
+        return True
+
     def require_suited(self, actions: Actions) -> None:
         if actions.is_continuous and (self.rollout_policy or self.allocation != "uniform"):
             raise PonderError(

@@ -35,7 +35,7 @@ def rollout_returns(
     returns, weights, observations = yield from model.roll_out(
         roots, rows, flat, length, discount, seeds, policy, observe=value_of is not None
     )
-    if value_of and (alive := weights > 0).any():
+    if value_of and (alive := weights != 0).any():
         values = yield from value_of(nested.take(observations, alive), roots.seats[rows[alive]])
         returns[alive] += weights[alive] * values
     return returns.reshape(n_roots, n_each)

@@ -5,6 +5,8 @@ mean of the sampled returns, and stays right when nodes share children:
 
     Q(s, a) = Σ frequency(outcome) × (reward + discount × V(child))
     V(s) = (rating + Σ visits(a) × Q(s, a)) / (1 + Σ visits(a))
+
+In a game, V(child) counts negatively where the other player is to move.
 """
 
 import math
@@ -86,17 +88,19 @@ def backup(tree: Tree, settings: Settings) -> None:
             edge = tree.edges[index]
             # In a graph, other paths may have changed any of the children.
             if index == step.edge or (settings.graph_mode and edge.visits):
-                _refresh(tree, settings, edge)
+                refresh(tree, settings, node, edge)
             total += edge.visits * edge.quality
         node.value = total / node.visits
 
 
 @inlined
-def _refresh(tree: Tree, settings: Settings, edge: Record) -> None:
+def refresh(tree: Tree, settings: Settings, node: Record, edge: Record) -> None:
+    """Recompute the quality of one of a node's edges from its outcomes."""
     total, index = 0.0, edge.first_outcome
     while index != NONE:
         outcome = tree.outcomes[index]
-        future = settings.discount * tree.nodes[outcome.child].value
+        child = tree.nodes[outcome.child]
+        future = settings.discount * (child.value if child.player == node.player else -child.value)
         total += outcome.count * (outcome.reward + future)
         index = outcome.next
     if edge.n_samples:

@@ -34,6 +34,8 @@ NODE = _record(
     mark="i4",  # Equal to the head's `mark` while it is on the current path.
     salt="u4",  # Fixes which continuous actions its edges stand for.
     status="i1",
+    player="i1",  # Who is to move. Its value and its edges' qualities are theirs.
+    proven="?",  # Its value is exact.
 )
 EDGE = _record(
     quality="f8",
@@ -43,8 +45,10 @@ EDGE = _record(
     first_outcome="i4",
     n_outcomes="i4",
     n_samples="i4",  # How often the model has been stepped here.
+    cost="f4",  # For best-first search: that of the cheapest untried edge from here on.
     by_chance="?",
     has_quality="?",
+    proven="?",  # Its quality is exact; or it is on a best-first search's best line.
 )
 OUTCOME = _record(reward="f8", child="i4", count="i4", next="i4")
 STEP = _record(node="i4", edge="i4")
@@ -65,6 +69,7 @@ HEAD = _record(
     mark="i8",
     last_edge="i8",  # What the model was last stepped on, and what came of it.
     last_child="i8",
+    n_nodes_before="i8",
     last_was_new="?",
     looped="?",
     dead_end="?",
@@ -89,6 +94,8 @@ class Settings(NamedTuple):
     root_noise_weight: float = 0.0
     root_noise_concentration: float = 1.0
     temperature: float = 0.0
+    optimistic: bool = True
+    max_return: float = math.inf
     # For continuous actions: a node with n visits has opened scale × n^exponent edges.
     widening_scale: float = 0.0
     widening_exponent: float = 0.0
@@ -98,6 +105,10 @@ class Settings(NamedTuple):
     noise_scale: float = 0.0
     visit_offset: float = 0.0
     quality_scale: float = 0.0
+    # Best-first search.
+    uniform_share: float = 0.0
+    value_weight: float = 0.0
+    goal_reward: float = 0.0
 
 
 class Forest(NamedTuple):
@@ -189,7 +200,7 @@ def add_node(tree: Tree, key: int, status: int, mask: NDArray[np.bool_]) -> int:
     """Add an unrated node, with an edge for each legal action."""
     head = tree.head
     node = tree.nodes[head.n_nodes]
-    node.key, node.status = key, status
+    node.key, node.status, node.proven = key, status, status == TERMINATED
     node.value = node.rating = 0.0
     node.visits, node.mark = 1, 0
     node.first_edge = head.n_edges
@@ -200,7 +211,7 @@ def add_node(tree: Tree, key: int, status: int, mask: NDArray[np.bool_]) -> int:
             edge.action, edge.quality, edge.prior = action, 0.0, 0.0
             edge.visits = edge.n_outcomes = edge.n_samples = 0
             edge.first_outcome = NONE
-            edge.by_chance = edge.has_quality = False
+            edge.by_chance = edge.has_quality = edge.proven = False
             head.n_edges += 1
     node.n_edges = head.n_edges - node.first_edge
     head.n_nodes += 1
@@ -290,6 +301,6 @@ def descend(tree: Tree, edge: int, child: int) -> None:
 
 @inlined
 def can_descend(tree: Tree) -> bool:
-    """False at the episode's end, at its time limit and on closing a loop."""
-    head = tree.head
-    return path_end(tree).status == OPEN and head.depth < head.horizon and not head.looped
+    """False at the episode's end or time limit, on a proven node and on closing a loop."""
+    head, node = tree.head, path_end(tree)
+    return node.status == OPEN and not node.proven and head.depth < head.horizon and not head.looped

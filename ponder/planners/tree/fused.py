@@ -141,7 +141,7 @@ def _compile(advance: Callable[..., int], step: Callable[..., int]) -> Callable[
         counts: Ints,
     ) -> tuple[int, int]:
         jobs, seeds, leaves = buffers
-        leaf_seats, _, reached, observations, masks, keys, rewards, status, drew = steps
+        leaf_seats, _, reached, observations, masks, keys, rewards, status, drew, players = steps
         values, qualities, logits = ratings
         flat = observations.reshape(len(keys), observations.size // len(keys))
         for index in range(len(seats)):  # A tree at a time, so that it stays in the cache.
@@ -153,8 +153,17 @@ def _compile(advance: Callable[..., int], step: Callable[..., int]) -> Callable[
                 for job in range(n):
                     _copy(states[jobs[SLOT, job]], reached[job])
                     flat[job][:] = 0
-                results = masks, keys[:n], rewards, status, drew
-                fields = (reached[:n], observations[:n], masks, keys, rewards, status, drew)
+                results = masks, keys[:n], rewards, status, drew, players
+                fields = (
+                    reached[:n],
+                    observations[:n],
+                    masks,
+                    keys,
+                    rewards,
+                    status,
+                    drew,
+                    players,
+                )
                 bad = step(params, jobs[ACTION], seeds, fields)
                 if bad >= 0:
                     return _BAD_ENV, jobs[SEAT, bad]

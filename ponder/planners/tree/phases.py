@@ -158,7 +158,7 @@ def link(
     Leaves get a seed each in `seeds`. `jobs[SLOT]` becomes where to store each job's
     state: its new node's slot, or the spare one at the end if the node is not new.
     """
-    masks, keys, rewards, status, by_chance = steps
+    masks, keys, rewards, status, by_chance, players = steps
     n_leaves = 0
     for job in range(len(keys)):
         tree = tree_at(forest, jobs[SEAT, job])
@@ -177,6 +177,7 @@ def link(
             jobs[SLOT, job] = forest.nodes.size
             continue
         jobs[SLOT, job] = jobs[SEAT, job] * len(tree.nodes) + child
+        tree.nodes[child].player = players[job]
         if status[job] != TERMINATED:
             leaves[JOB, n_leaves], leaves[NODE, n_leaves] = job, child
             seeds[n_leaves] = new_seed(tree.stream)

@@ -14,6 +14,7 @@ from ponder.data.actions import Actions
 from ponder.data.outputs import read_output
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import VALUE, NetworkSignature, TensorSignature
+from ponder.envs.stack import max_return_of
 from ponder.errors import PonderError, require_count, require_flag, require_memory, require_range
 from ponder.models.base import Floats, Ints, Model, Positions, Seeds
 from ponder.models.compiled import CompiledModel
@@ -45,6 +46,7 @@ class TreePlanner(Planner):
         max_nodes: The size of each tree, or None for a default.
         n_sampled_actions: How many edges a node has if the actions are continuous.
         looks_once: Whether its one pass must compare all of the root's children.
+        game_algorithm: What takes the place of `algorithm` for two players, if anything can.
     """
 
     algorithm: phases.Algorithm
@@ -55,6 +57,7 @@ class TreePlanner(Planner):
     max_nodes: int | None = None
     n_sampled_actions: int = 16
     looks_once: bool = False
+    game_algorithm: phases.Algorithm | None = None
 
     def __post_init__(self) -> None:
         require_count("n_passes", self.n_passes)
@@ -63,10 +66,14 @@ class TreePlanner(Planner):
         require_range("widening_scale", self.settings.widening_scale, 0)
         require_range("widening_exponent", self.settings.widening_exponent, 0, 1)
         require_range("discount", self.settings.discount, 0, 1)
-        for flag in ("graph_mode", "reuse_subtree", "avoid_loops"):
+        for flag in ("graph_mode", "reuse_subtree", "avoid_loops", "optimistic"):
             require_flag(flag, getattr(self.settings, flag))
         if self.max_nodes is not None:
             require_count("max_nodes", self.max_nodes)
+
+    @property
+    def plays_games(self) -> bool:
+        return self.game_algorithm is not None
 
     def require_suited(self, actions: Actions) -> None:
         by_action = self.rater.network_output(2) not in (None, VALUE)
@@ -83,6 +90,12 @@ class TreePlanner(Planner):
         return self.rater.network_signature(observation_space, action_space)
 
     def start(self, model: Model) -> "TreeSearch":
+        if model.is_game and self.game_algorithm:
+            if model.actions.is_continuous:
+                raise PonderError(f"A game needs discrete actions, not {model.actions.space}.")
+            settings = self.settings._replace(max_return=max_return_of(model.envs[0]))
+            game = dataclasses.replace(self, algorithm=self.game_algorithm, settings=settings)
+            return TreeSearch(game, model)
         if self.looks_once and model.actions.is_continuous:  # No rater lists these children.
             expanding = dataclasses.replace(self, algorithm=DETERMINISTIC, deterministic=True)
             return TreeSearch(expanding, model)
@@ -189,6 +202,8 @@ class TreeSearch(Search):
         self._states[targets] = self._states.take(sources, axis=0)
         nodes = self._forest.heads["root"][roots.seats]
         self._states[roots.seats * self._max_nodes + nodes] = roots.states
+        if self.model.is_game:
+            self._forest.nodes["player"][roots.seats, nodes] = roots.players
         if is_new.any():
             leaves = roots.take(is_new)
             seeds = streams.draw_seeds(self.streams, leaves.seats)

@@ -11,11 +11,12 @@ from ponder.planners.selection import SelectionRule
 from ponder.planners.tree.descent import backup, descent_by
 from ponder.planners.tree.forest import NONE, Record, Settings, Tree, edge_range, open_edges
 from ponder.planners.tree.phases import Algorithm, beats
+from ponder.planners.tree.proofs import decide_by_proof, proving_backup
 from ponder.streams import gamma, uniform
 
 
-def stochastic_algorithm(selection_rule: SelectionRule) -> Algorithm:
-    """Compile the search around a selection rule."""
+def stochastic_algorithms(selection_rule: SelectionRule) -> tuple[Algorithm, Algorithm]:
+    """Compile the search around a selection rule, for one player and for two."""
     rule = inspect.unwrap(selection_rule)  # Also finds the function inside numba.njit.
     if not inspect.isfunction(rule):
         raise PonderError(
@@ -26,7 +27,7 @@ def stochastic_algorithm(selection_rule: SelectionRule) -> Algorithm:
 
 
 @functools.cache
-def _compile(selection_rule: SelectionRule) -> Algorithm:
+def _compile(selection_rule: SelectionRule) -> tuple[Algorithm, Algorithm]:
     score_of = user_function(selection_rule)
 
     @inlined
@@ -36,9 +37,14 @@ def _compile(selection_rule: SelectionRule) -> Algorithm:
         best, best_score, n_ties = NONE, -math.inf, 0
         choices = open_edges(node, settings)
         share = node.n_edges / len(choices)  # The open edges get all of the prior.
+        untried = 1.0
+        if scale and not settings.optimistic:
+            untried = min(max((node.value - head.low) * scale, 0.0), 1.0)
         for index in choices:
             edge = tree.edges[index]
-            quality = (edge.quality - head.low) * scale if edge.has_quality else 1.0
+            if edge.proven:
+                continue
+            quality = (edge.quality - head.low) * scale if edge.has_quality else untried
             prior = edge.prior if head.depth else tree.root_priors[index - node.first_edge]
             score = score_of(
                 quality, prior * share, edge.visits, node.visits, settings.exploration_weight
@@ -48,7 +54,8 @@ def _compile(selection_rule: SelectionRule) -> Algorithm:
                 best, best_score = index, score
         return best
 
-    return Algorithm(_add_root_noise, descent_by(choose), backup, _decide)
+    alone = Algorithm(_add_root_noise, descent_by(choose), backup, _decide)
+    return alone, alone._replace(backup=proving_backup, decide=_decide_in_game)
 
 
 @inlined
@@ -69,24 +76,42 @@ def _add_root_noise(tree: Tree, settings: Settings) -> None:
 def _decide(
     tree: Tree, settings: Settings, qualities: Floats, histogram: Floats
 ) -> tuple[int, float]:
+    """Go by the visits of the edges that are not proven."""
     root = tree.nodes[tree.head.root]
-    most = 0
+    most = n_visits = 0
     for index in edge_range(root):
         edge = tree.edges[index]
         qualities[edge.action] = edge.quality if edge.has_quality else root.value
-        histogram[edge.action] = edge.visits / (root.visits - 1)
-        most = max(most, edge.visits)
+        if not edge.proven:
+            most, n_visits = max(most, edge.visits), n_visits + edge.visits
     best, best_quality, n_ties = NONE, -math.inf, 0
     for index in edge_range(root):
-        if tree.edges[index].visits == most:
-            wins, n_ties = beats(tree, tree.edges[index].quality, best_quality, n_ties)
+        edge = tree.edges[index]
+        if edge.proven:
+            continue
+        histogram[edge.action] = edge.visits / max(n_visits, 1)
+        if edge.visits == most:
+            wins, n_ties = beats(tree, qualities[edge.action], best_quality, n_ties)
             if wins:
-                best, best_quality = index, tree.edges[index].quality
-    if settings.temperature:
+                best, best_quality = index, qualities[edge.action]
+    if not n_visits:
+        histogram[tree.edges[best].action] = 1.0
+    elif settings.temperature:
         total = 0.0
         for index in edge_range(root):
-            weight = (tree.edges[index].visits / most) ** (1.0 / settings.temperature)
-            total += weight
-            if uniform(tree.stream) * total < weight:
-                best = index
+            if not tree.edges[index].proven:
+                weight = (tree.edges[index].visits / most) ** (1.0 / settings.temperature)
+                total += weight
+                if uniform(tree.stream) * total < weight:
+                    best = index
     return best, best_quality
+
+
+@inlined
+def _decide_in_game(
+    tree: Tree, settings: Settings, qualities: Floats, histogram: Floats
+) -> tuple[int, float]:
+    best, value = NONE, -math.inf
+    if not tree.nodes[tree.head.root].proven:
+        best, value = _decide(tree, settings, qualities, histogram)
+    return decide_by_proof(tree, settings, best, value, qualities, histogram)

@@ -1,0 +1,141 @@
+"""Two agents against each other."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ponder.agents import Agent, RandomAgent
+from ponder.agents.callbacks import hooks
+from ponder.config.loading import Source
+from ponder.data.episodes import as_reward
+from ponder.data.requests import result_of
+from ponder.envs.model_env import reset_env
+from ponder.envs.stack import turn_reader
+from ponder.errors import PonderError, require_count
+from ponder.runner.runner import Runner, evaluation_seed
+from ponder.runner.runs import open_runner
+from ponder.streams import derive_seeds
+
+_Z_95 = 1.96
+
+
+class Player(NamedTuple):
+    """An agent, and the network that it asks."""
+
+    agent: Any
+    network: Any = None
+
+    @classmethod
+    def of(cls, runner: Runner) -> "Player":
+        """Take a run's agent, while its bindings are in force."""
+        getattr(runner.network, "params", None)  # Builds it now, under its own bindings.
+        return cls(runner.evaluator.make_agent(), runner.network)
+
+
+class Score(NamedTuple):
+    """One side's share of the points, where a win is 1 and a draw a half.
+
+    Attributes:
+        low: With `high`, Wilson's 95% interval. Draws make it wider than it need be.
+        first: The share in the games that it played as player 0; `second` is that as player 1.
+    """
+
+    score: float
+    low: float
+    high: float
+    first: float
+    second: float
+    wins: int
+    draws: int
+    losses: int
+
+    def __str__(self) -> str:
+        return (
+            f"Scored {self.score:.1%} (95% interval {self.low:.1%} to {self.high:.1%}): "
+            f"{self.wins} wins, {self.draws} draws and {self.losses} losses; "
+            f"{self.first:.1%} moving first and {self.second:.1%} moving second"
+        )
+
+
+def arena(
+    source: Source,
+    opponent: Source | Agent,
+    games: int = 200,
+    *,
+    opening_moves: int = 2,
+    seed: int = 0,
+    bindings: Sequence[str] = (),
+    opponent_bindings: Sequence[str] = (),
+) -> Score:
+    """Score a run or a config against another, or against an agent that needs no network.
+
+    They play in `source`'s env. Games come in pairs: the same random opening, with seats swapped.
+    """
+    require_count("games", games, minimum=2)
+    require_count("opening_moves", opening_moves, minimum=0)
+    if games % 2:
+        raise PonderError(f"games must be even, for each side to have each seat, not {games}.")
+    spaces, other = None, Player(opponent)
+    if not isinstance(opponent, Agent):
+        with open_runner(opponent, opponent_bindings, seed) as runner:
+            other = Player.of(runner)
+            with contextlib.closing(runner.evaluator.make_env()) as env:
+                spaces = env.observation_space, env.action_space
+    with (
+        open_runner(source, bindings, seed) as runner,
+        contextlib.closing(runner.evaluator.make_env()) as env,
+    ):
+        if spaces not in (None, (env.observation_space, env.action_space)):
+            raise PonderError(f"{source} and {opponent} play different games.")
+        own, limit, leads = Player.of(runner), runner.evaluator.time_limit, []
+        for pair_seed in derive_seeds(evaluation_seed(seed), n=games // 2):
+            first = play_game(env, (own, other), pair_seed, opening_moves, limit)
+            leads.append((first, -play_game(env, (other, own), pair_seed, opening_moves, limit)))
+    return score_of(np.array(leads))
+
+
+def score_of(leads: np.ndarray) -> Score:
+    """Sum up one side's returns, [n_pairs, 2], as player 0 and as player 1."""
+    points, n = (np.sign(leads) + 1) / 2, leads.size
+    share, pull = float(points.mean()), _Z_95**2 / n
+    middle = (share + pull / 2) / (1 + pull)
+    radius = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    first, second = points.mean(axis=0).tolist()
+    wins, draws, losses = (int((points == point).sum()) for point in (1, 0.5, 0))
+    return Score(share, middle - radius, middle + radius, first, second, wins, draws, losses)
+
+
+def play_game(
+    env: Any,
+    players: Sequence[Player],
+    seed: int,
+    opening_moves: int = 0,
+    time_limit: int | None = None,
+) -> float:
+    """Play one game, and return player 0's lead. Each agent's callbacks see every move."""
+    if (to_play := turn_reader(env)) is None:
+        raise PonderError("This env has no to_play, so it is not a game for two.")
+    env_seed, *seeds = derive_seeds(seed, n=4)
+    observation, everyone = reset_env(env, env_seed), [*players, Player(RandomAgent())]
+    callbacks = [callback for player in players for callback in player.agent.callbacks]
+    for (agent, network), own_seed in zip(everyone, seeds, strict=True):
+        agent.reseed(own_seed)
+        result_of(agent.reset(env, observation), network)
+    for hook in hooks(callbacks, "on_episode_begin"):
+        hook(env, observation, None)
+    lead, n_moves, done = 0.0, 0, False
+    while not done:
+        mover = to_play()
+        agent, network = everyone[-1 if n_moves < opening_moves else mover]
+        action, info = result_of(agent.act(observation), network)
+        observation, reward, terminated, truncated, _ = env.step(action)
+        lead, n_moves = lead + as_reward(reward) * (1 - 2 * mover), n_moves + 1
+        done = terminated or truncated or n_moves == time_limit
+        for hook in hooks(callbacks, "on_real_step"):
+            hook(info, action, observation, reward, done)
+    for hook in hooks(callbacks, "on_episode_end"):
+        hook()
+    return lead

@@ -1,0 +1,159 @@
+"""Sokoban's rules, its level files and its generator."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ponder.envs import Sokoban, read_sokoban_levels
+from ponder.errors import PonderError
+from ponder.trainers import grid_symmetries
+
+UP, DOWN, LEFT, RIGHT = range(4)
+FIRST = "  ####\n###  ###\n# $ *+ #\n#     ##\n#######"
+SECOND = "#####\n#@$.#\n#####"
+
+
+def sokoban(text, **settings):
+    Path("levels.xsb").write_bytes(text.encode())
+    env = Sokoban("levels.xsb", render_mode="ansi", **settings)
+    env.reset(seed=0)
+    return env
+
+
+def reachable_states(env):
+    """Search breadth first, and map each state to whether a solution follows from it."""
+    states, parents, solved = [env.state], {env.state_key(): []}, []
+    for state in states:
+        env.state = state
+        for action in np.flatnonzero(env.action_masks()):
+            env.state = state
+            terminated = env.step(action)[2]
+            if env.state_key() not in parents:
+                solved += [env.state_key()] * terminated
+                states += [env.state] * (not terminated)
+            parents.setdefault(env.state_key(), []).append(state.tobytes())
+    for key in solved:
+        solved += set(parents[key]) - set(solved)
+    return dict.fromkeys(parents, False) | dict.fromkeys(solved, True)
+
+
+def test_the_rules_and_both_kinds_of_reward():
+    level = "########\n#@$.$ .#\n#      #\n########"
+    env = sokoban(level, rewards="shaped")
+    assert [env.step(move)[1] for move in (UP, RIGHT, RIGHT)] == pytest.approx([-0.1, 0.9, -0.1])
+    assert env.render().splitlines()[1] == "# @*$ .#"  # Neither a wall nor two boxes give way.
+
+    for rewards, expected in (("sparse", [1]), ("shaped", [10.9])):
+        env = sokoban(SECOND, rewards=rewards)
+        _, reward, terminated, _, info = env.step(RIGHT)
+        assert ([reward], terminated, info) == (pytest.approx(expected), True, {"solved": True})
+    assert sokoban("#######\n#@* $.#\n#######", rewards="shaped").step(RIGHT)[1] == -1.1
+
+
+def test_observations_are_one_hot():
+    observation, _ = sokoban("#######\n#+$* $#\n#.#####\n###").reset()
+    assert (observation.sum(axis=2) == 1).all()
+    assert observation.argmax(axis=2)[1:3].tolist() == [[6, 5, 2, 3, 0, 2, 6], [6, 1, *[6] * 5]]
+    view, _ = sokoban(SECOND, view_radius=2).reset()
+    assert np.argwhere(view).tolist() == [[2, 2, 0], [2, 3, 2], [2, 4, 1]]
+
+
+@given(seed=st.integers(0, 10**6))
+def test_a_generated_level_is_solvable_and_masks_cut_off_no_solution(seed):
+    free, masked = (Sokoban(None, (6, 6), 2, masks_deadlocks=on) for on in (False, True))
+    np.testing.assert_equal(free.reset(seed=seed), masked.reset(seed=seed))
+    start, every, kept = free.state_key(), reachable_states(free), reachable_states(masked)
+    assert every[start]
+    assert {key for key in every if every[key]} == {key for key in kept if kept[key]}
+
+
+def test_masks_rule_out_corners_edges_and_blocks():
+    for rows, mask in (
+        ("#  . #\n# $@ #\n#    #\n#    #", [1, 1, 0, 1]),  # Against a wall with no goal.
+        ("#. . #\n# $@ #\n#    #\n# $  #\n#    #", [1, 1, 1, 1]),
+        ("#.  .#\n#$$@ #\n#    #\n#    #", [1, 1, 0, 1]),  # Blocked.
+        ("#.  .#\n#$   #\n# $@ #\n#    #", [1, 1, 0, 1]),  # Two side by side along a wall.
+    ):
+        env = sokoban(f"######\n{rows}\n######", masks_deadlocks=True)
+        assert env.action_masks().tolist() == mask
+
+
+@given(seed=st.integers(0, 10**6), action=st.integers(0, 3))
+def test_symmetries_commute_with_steps(seed, action):
+    env = Sokoban(None, (7, 7), 2, render_mode="ansi")
+    env.reset(seed=seed)
+    start, cells = env.state, np.array([list(row) for row in env.render().splitlines()])
+    for transform, actions in grid_symmetries([[-1, UP, -1], [LEFT, -1, RIGHT], [-1, DOWN, -1]]):
+        turned = sokoban("\n".join(map("".join, transform(cells[None])[0])))
+        env.state = start
+        assert (transform(env.step(actions[action])[0][None]) == turned.step(action)[0]).all()
+
+
+@given(
+    header=st.sampled_from(
+        ["", "\ufeff", "Poziomy żółte\n########\nAuthor: A\n\n", "# My levels\n"]
+    ),
+    between=st.sampled_from(["\n\n", "\n; 1\n", "\nTitle: One #1\n\n'Two'\n", "\n\n# 2\n"]),
+    floor=st.sampled_from(" -_"),
+    ending=st.sampled_from(["\n", "\r\n", "\r", "  \n", " ; note\n"]),
+    packed=st.booleans(),
+)
+def test_a_collection_as_people_save_it_reads_as_a_clean_one(
+    header, between, floor, ending, packed
+):
+    clean = sokoban(f"{FIRST}\n\n{SECOND}\n").levels
+    assert [level.shape for level in clean] == [(5, 8), (3, 5)]
+    first, second = (level.replace(" ", floor) for level in (FIRST, SECOND))
+    if packed:
+        first = re.sub(r"(.)\1+", lambda run: f"{len(run[0])}{run[1]}", first).replace("\n", "|")
+    saved = (header + first + between + second).replace("\n", ending)
+    np.testing.assert_equal(sokoban(saved).levels, clean)
+
+
+def test_a_folder_is_read_in_order_and_levels_are_padded_and_picked():
+    Path("set").mkdir()
+    for name, text in (("b.sok", FIRST), ("a.txt", f"; 0\n{SECOND}\n"), ("notes.md", FIRST)):
+        Path("set", name).write_text(text)
+    env = Sokoban("set", render_mode="ansi")
+    env.reset(options={"level": 0})
+    assert env.render().splitlines()[1:4] == ["#@$.####", "########", "########"]
+    assert len({env.reset(seed=seed)[0].tobytes() for seed in range(20)}) == 2
+    with pytest.raises(PonderError, match="no level 2 among 2"):
+        env.reset(options={"level": 2})
+
+
+@pytest.mark.parametrize(
+    ("level", "line", "cause"),
+    [
+        ("#####\n# $.#\n#####", 5, "0 players"),
+        ("#####\n#@$.#\n# @ #\n#####", 7, "2 players"),
+        ("######\n#@$$.#\n######", 5, "2 boxes and 1 goals"),
+        ("#####\n#@$.#\n#   \n#####", 7, "wall is open"),
+        ("#####\n#@$.#\n## ##", 7, "wall is open"),
+        ("#####\n @$.#\n#####", 6, "wall is open"),
+        ("#####\n#@$.#\n# x #\n#####", 7, "unknown character 'x'"),
+        ("######\n#@$#.#\n######", 6, "out of the player's reach"),
+        (f"{'#' * 65}\n#@$.#\n#####", 5, "64 rows and 64 columns"),
+    ],
+)
+def test_a_bad_level_is_refused_with_its_place(level, line, cause):
+    with pytest.raises(PonderError, match=f"levels.xsb, level 2, line {line}: .*{cause}"):
+        sokoban(f"{SECOND}\n\n{level}\n")
+
+
+def test_other_bad_input():
+    Path("empty.txt").write_text("; nothing\n")
+    for make, cause in (
+        (lambda: read_sokoban_levels("nowhere"), "no file or folder"),
+        (lambda: Sokoban("empty.txt"), "holds no Sokoban levels"),
+        (lambda: Sokoban([]), "levels must be"),
+        (lambda: Sokoban(size=(4, 9)), "size"),
+        (lambda: Sokoban(rewards="dense"), "'sparse' or 'shaped'"),
+        (lambda: Sokoban(size=(5, 5), n_boxes=9).reset(), "room for 9 boxes"),
+    ):
+        with pytest.raises(PonderError, match=cause):
+            make()
