@@ -16,6 +16,7 @@ from ponder.data.actions import Actions, actions_of
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import NetworkSignature
 from ponder.envs.compiled import runs_compiled
+from ponder.envs.imagination import NO_LIMIT
 from ponder.envs.masks import empty_mask_error
 from ponder.errors import PonderError, blame
 from ponder.models import ClonedModel, CompiledModel, Model
@@ -33,13 +34,14 @@ class MoveRequest(NamedTuple):
     group: "PlanningGroup"
     seat: int
     observation: Any
+    steps_left: int = NO_LIMIT
 
 
 class PlanningGroup:
     """Like-configured agents that share one model and one search, each in a seat."""
 
     def __init__(self, agents: Sequence["PlanningAgent"], envs: Sequence[Any]) -> None:
-        self.agents, self.envs = agents, envs
+        self.envs = envs  # Not the agents: a cycle would keep a whole forest from being freed.
         first = agents[0]
         model = first.model_class_for(envs[0])(envs, first.actions_in(envs[0]))
         if model.is_game and not first.planner.plays_games:
@@ -61,8 +63,7 @@ class PlanningGroup:
 
     def plan(self, requests: Sequence[MoveRequest]) -> Coroutine[list[Move]]:
         """Choose a move for each request."""
-        _, seats, observations = zip(*requests, strict=True)
-        limits = [self.agents[seat]._steps_left for seat in seats]
+        _, seats, observations, limits = zip(*requests, strict=True)
         each_pass = functools.partial(self._pass, seats) if self._watches_passes else None
         model = self.search.model
         with model.imagine(np.array(seats, np.int64), observations, limits) as roots:
@@ -160,7 +161,7 @@ class PlanningAgent(OnlineAgent):
         if self._needs_seed:
             self._group.search.begin_episode(self._seat, int(self.rng.integers(2**63)))
             self._needs_seed = False
-        request = MoveRequest(self._group, self._seat, observation)
+        request = MoveRequest(self._group, self._seat, observation, self._steps_left)
         if self._served_by_stepper:
             return (yield request)
         return (yield from self._group.plan([request]))[0]

@@ -65,11 +65,11 @@ class LocalBatchStepper(BatchStepper):
             except Exception as error:
                 raise episode_error(error, [index]) from error
         with contextlib.ExitStack() as seats:
-            groups = [_form_group(pairs, indices) for indices in _like_agents(pairs)]
-            for group in groups:
+            for indices in _like_agents(pairs):
+                group = _form_group(pairs, indices)
                 group.search.offer_network(self._server.dense_model)
-                for seat, agent in enumerate(group.agents):
-                    seats.enter_context(agent.seated(group, seat))
+                for seat, index in enumerate(indices):
+                    seats.enter_context(pairs[index][1].seated(group, seat))
             results = Scheduler(self._server, stats).run(coroutines)
 
         searches = {

@@ -41,7 +41,9 @@ def _legal_moves(env: Any) -> dict[str, Any]:
 
 class _User(Agent):
     def act(self, observation: Any) -> Coroutine[tuple[Any, dict[str, Any]]]:
-        moves = _legal_moves(self.env)
+        moves, describe = _legal_moves(self.env), find_hook(layers_of(self.env), "describe_action")
+        if describe:
+            print(*(f"{name}: {describe(action)}" for name, action in moves.items()), sep="\n")
         try:
             while (typed := input("Your move: ").strip()) not in moves:
                 print(f"{typed!r} is not a legal move. Choose from {', '.join(moves)}.")

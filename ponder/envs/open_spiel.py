@@ -61,6 +61,9 @@ class OpenSpielEnv(ModelEnv):
         self.render_mode = render_mode
         self._name, self._state = name, game.new_initial_state()
 
+    def __str__(self) -> str:
+        return f"<OpenSpielEnv {self.game}>"
+
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         super().reset(seed=seed)
         self._state = self._after_chance(self.game.new_initial_state())
@@ -84,10 +87,9 @@ class OpenSpielEnv(ModelEnv):
         mask[self._state.legal_actions()] = True
         return mask
 
-    def get_action_meanings(self) -> list[str]:
-        """Name the actions that are legal now as the game does, and the rest by number."""
-        names = {a: self._state.action_to_string(a) for a in self._state.legal_actions()}
-        return [names.get(a, str(a)) for a in range(self.game.num_distinct_actions())]
+    def describe_action(self, action: int) -> str:
+        """Return the game's own name for an action, which may depend on the state."""
+        return self._state.action_to_string(action)
 
     def state_key(self) -> tuple[int, ...]:
         """Identify the state by its history: in some games, rules look back on that."""

@@ -14,10 +14,10 @@ from ponder.envs.fingerprint import fingerprint
 from ponder.envs.imagination import Imagination
 from ponder.envs.masks import MaskReader
 from ponder.envs.snapshots.attributes import Attributes
-from ponder.envs.stack import Stack
+from ponder.envs.stack import Stack, turn_reader
 from ponder.errors import CloneError
 
-_PARTS = ("observation", "reward", "terminated flag", "truncated flag", "action mask")
+_PARTS = ("observation", "reward", "terminated flag", "truncated flag", "action mask", "mover")
 
 
 class Step(NamedTuple):
@@ -32,6 +32,7 @@ class Player:
 
     def __init__(self, stack: Stack, mask: Any) -> None:
         self.mind = Imagination(stack)
+        self._to_play = turn_reader(stack.layers[0]) or (lambda: 0)
         self.mask = self.last_mask = mask
         self._space = copy.deepcopy(stack.layers[0].action_space)
         self._actions = DiscreteActions(self._space) if can_number(self._space) else None
@@ -47,11 +48,12 @@ class Player:
                 break
             action = self._choose(mask) if actions is None else actions[index]
             self.mind.draws.restart(seed * 1_000_003 + index)
+            mover = self._to_play()
             *result, info = self.mind.head.step(copy.deepcopy(action))
             self.last_mask = info.get("action_mask")
             ended = result[2] or result[3]
             mask = None if ended else self._legal(self.last_mask)
-            steps.append(Step(action, copy.deepcopy((*result, mask))))
+            steps.append(Step(action, copy.deepcopy((*result, mask, mover))))
             if ended:
                 break
         return steps

@@ -11,6 +11,7 @@ from ponder.envs import proof, randomness
 from ponder.envs.cloning import Cloneable
 from ponder.envs.compiled import runs_compiled
 from ponder.envs.masks import MaskReader, empty_mask_error
+from ponder.envs.stack import turn_reader
 from ponder.errors import CloneError
 
 N_TRIALS, N_STEPS = 5, 100
@@ -40,6 +41,7 @@ def describe(made: Any) -> Iterator[tuple[str, str]]:
         if player.mind.resample_hidden
         else "planners see the whole state, even what observations hide (no resample_hidden)",
     )
+    yield "players", "two, through to_play" if turn_reader(env) else "one"
     yield "action masks", _masks(env)
     for topic, seconds in _costs(player).items():
         yield topic, f"{seconds * 1e6:,.1f} µs"

@@ -47,6 +47,7 @@ def convnet(
     activation: str = "relu",
     value_scale: float = 1.0,
     head_initializer: str = "glorot_uniform",
+    padding: str = "same",
 ) -> Any:
     """Convolutions over each image, [height, width] or [height, width, channels].
 
@@ -63,7 +64,7 @@ def convnet(
             tensor = layers.Reshape((*shape, 1))(tensor)
         for n_filters in filters if len(shape) in (2, 3) else ():
             tensor = layers.Conv2D(
-                n_filters, kernel_size, strides, padding="same", activation=activation
+                n_filters, kernel_size, strides, padding=padding, activation=activation
             )(tensor)
         features.append(tensor)
     outputs = _heads(

@@ -36,6 +36,15 @@ class Span(NamedTuple):
     size: int
 
 
+class Window(NamedTuple):
+    """How a convolution slides. Each field is (rows, columns)."""
+
+    image: tuple[int, int]
+    positions: tuple[int, int]
+    strides: tuple[int, int]
+    padding: tuple[int, int]  # Before the image.
+
+
 class Operation(NamedTuple):
     """One layer. `kernel` and `bias` are indices into the weights, or -1."""
 
@@ -45,6 +54,7 @@ class Operation(NamedTuple):
     kernel: int = -1
     bias: int = -1
     scale: float = 1.0
+    window: Window | None = None  # For a convolution, which is run as one dense layer.
 
 
 class DenseLayout(NamedTuple):
@@ -110,8 +120,9 @@ class DenseModel:
         _predict(*self.arrays, rows, self.new_scratch(), output)
         return [output[:, a:b].reshape(n, *shape) for a, b, shape in self._heads]
 
-    def count_use(self, n_calls: int, n_rows: int) -> None:
-        """Note the work of a kernel that ran `forward` for itself."""
+    def count_use(self, n_calls: int, n_rows: int, example: np.ndarray) -> None:
+        """Note the work of a kernel that ran `forward` for itself, and one row that it read."""
+        self._example = example
         self._calls += n_calls
         self._rows += n_rows
 
@@ -123,7 +134,9 @@ class DenseModel:
         calls, rows, self._calls, self._rows = self._calls, self._rows, 0, 0
         if not rows:
             return 0, 0, 0.0
-        sample = [np.zeros((min(rows, 128), *self.raw_shape), np.float32)]  # type: ignore[misc]
+        # A real row, because zeros cost less.
+        row = self._example.astype(np.float32) * np.float32(self.raw_scale)
+        sample = [row[None].repeat(min(rows, 128), axis=0)]
         seconds = min(timeit.repeat(lambda: self.predict(sample), number=1, repeat=2))
         return calls, rows, seconds * rows / len(sample[0])
 
@@ -134,12 +147,26 @@ def _pack(operation: Operation, weights: Sequence[np.ndarray]) -> Float32s:
         return np.full(NARROW, operation.scale, np.float32)
     size = operation.target.size
     matrix = np.zeros((1 + operation.source.size, padded(size)), np.float32)
-    matrix[1:, :size] = weights[operation.kernel]
+    entries, window = weights[operation.kernel], operation.window
+    matrix[1:, :size] = _spread_out(entries, window) if window else entries
     if operation.bias >= 0:
-        matrix[0, :size] = weights[operation.bias]
+        matrix[0, :size] = np.resize(weights[operation.bias], size)
     n_wide = padded(size) // WIDE * WIDE
     cuts = [*range(WIDE, n_wide + 1, WIDE), *range(n_wide + NARROW, size, NARROW)]
     return np.concatenate([tile.ravel() for tile in np.split(matrix, cuts, axis=1)])
+
+
+def _spread_out(filters: np.ndarray, window: Window) -> Float32s:
+    """Turn filters, [rows, columns, n_in, n_out], into a matrix between flattened images."""
+    *extent, n_in, n_out = filters.shape
+    # For each axis, [image, positions, extent]: whether that tap of the filter reads that pixel.
+    reads = [
+        np.arange(length)[:, None, None]
+        == stride * np.arange(count)[:, None] - before + np.arange(taps)
+        for length, count, stride, before, taps in zip(*window, extent, strict=True)
+    ]
+    matrix = np.einsum("ypi,xqj,ijcf->yxcpqf", *reads, filters, optimize=True)
+    return matrix.reshape(math.prod(window.image) * n_in, math.prod(window.positions) * n_out)
 
 
 def _aligned(size: int) -> Float32s:

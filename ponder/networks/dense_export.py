@@ -15,8 +15,12 @@ from ponder.networks.dense import (
     DenseLayout,
     Operation,
     Span,
+    Window,
     padded,
 )
+
+# A convolution whose dense matrix would be larger than this is left to Keras.
+MAX_SPREAD_WEIGHTS = 500_000
 
 
 class _NotDense(Exception):
@@ -91,12 +95,9 @@ class _Exporter:
             ):
                 return Span(span.start, sum(part.size for part in spans))
             case "Dense" if not layer.lora_enabled and layer.kernel.shape[0] == span.size:
-                bias = self._indices[id(layer.bias)] if layer.use_bias else -1
-                kernel = self._indices[id(layer.kernel)]
-                if layer.activation is import_keras().activations.relu:
-                    return self._append(DENSE_RELU, span, layer.units, kernel=kernel, bias=bias)
-                linear = self._append(DENSE, span, layer.units, kernel=kernel, bias=bias)
-                return self._activate(layer.activation, linear)
+                return self._add_linear(layer, span, None)
+            case "Conv2D" if (window := _window_of(layer, span)) and not layer.lora_enabled:
+                return self._add_linear(layer, span, window)
             case "Activation":
                 return self._activate(layer.activation, span)
             case "ReLU" if layer.max_value is None and not (
@@ -106,6 +107,14 @@ class _Exporter:
             case "Rescaling" if isinstance(layer.scale, int | float) and layer.offset == 0:
                 return self._append(RESCALE, span, span.size, scale=layer.scale)
         raise _NotDense
+
+    def _add_linear(self, layer: Any, span: Span, window: Window | None) -> Span:
+        size = layer.kernel.shape[-1] * (math.prod(window.positions) if window else 1)
+        bias = self._indices[id(layer.bias)] if layer.use_bias else -1
+        details = {"kernel": self._indices[id(layer.kernel)], "bias": bias, "window": window}
+        if layer.activation is import_keras().activations.relu:
+            return self._append(DENSE_RELU, span, size, **details)
+        return self._activate(layer.activation, self._append(DENSE, span, size, **details))
 
     def _activate(self, function: Any, span: Span) -> Span:
         activations = import_keras().activations
@@ -121,3 +130,22 @@ class _Exporter:
         self.operations.append(Operation(kind, source, target, **details))
         self.end += padded(size)
         return target
+
+
+def _window_of(layer: Any, span: Span) -> Window | None:
+    """Describe a plain convolution over a small image, or return None."""
+    given, made = layer.input.shape[1:], layer.output.shape[1:]
+    is_plain = (layer.data_format, layer.groups, layer.dilation_rate) == (
+        "channels_last",
+        1,
+        (1, 1),
+    )
+    if not is_plain or None in given or math.prod(given) != span.size:
+        return None
+    if span.size * math.prod(made) > MAX_SPREAD_WEIGHTS:
+        return None
+    axes = zip(given, made, layer.strides, layer.kernel_size, strict=False)
+    rows, columns = (
+        max((n - 1) * stride + taps - length, 0) // 2 for length, n, stride, taps in axes
+    )
+    return Window(given[:2], made[:2], layer.strides, (rows, columns))

@@ -1,20 +1,25 @@
 """Two agents against each other."""
 
 import contextlib
+import functools
 import math
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
 
 from ponder.agents import Agent, RandomAgent
 from ponder.agents.callbacks import hooks
+from ponder.agents.planning import PlanningAgent
 from ponder.config.loading import Source
 from ponder.data.episodes import as_reward
 from ponder.data.requests import result_of
 from ponder.envs.model_env import reset_env
-from ponder.envs.stack import turn_reader
+from ponder.envs.stack import layers_of, turn_reader
 from ponder.errors import PonderError, require_count
+from ponder.networks.keras_network import dense_model_of
 from ponder.runner.runner import Runner, evaluation_seed
 from ponder.runner.runs import open_runner
 from ponder.streams import derive_seeds
@@ -78,23 +83,31 @@ def arena(
     require_count("opening_moves", opening_moves, minimum=0)
     if games % 2:
         raise PonderError(f"games must be even, for each side to have each seat, not {games}.")
-    spaces, other = None, Player(opponent)
+    game, other = None, Player(opponent)
     if not isinstance(opponent, Agent):
+        if not isinstance(opponent, str | os.PathLike):
+            raise PonderError(f"opponent must be a run, a config or an agent, not {opponent!r}.")
         with open_runner(opponent, opponent_bindings, seed) as runner:
             other = Player.of(runner)
             with contextlib.closing(runner.evaluator.make_env()) as env:
-                spaces = env.observation_space, env.action_space
+                game = _identity(env)
     with (
         open_runner(source, bindings, seed) as runner,
         contextlib.closing(runner.evaluator.make_env()) as env,
     ):
-        if spaces not in (None, (env.observation_space, env.action_space)):
+        if game not in (None, _identity(env)):
             raise PonderError(f"{source} and {opponent} play different games.")
         own, limit, leads = Player.of(runner), runner.evaluator.time_limit, []
         for pair_seed in derive_seeds(evaluation_seed(seed), n=games // 2):
             first = play_game(env, (own, other), pair_seed, opening_moves, limit)
             leads.append((first, -play_game(env, (other, own), pair_seed, opening_moves, limit)))
     return score_of(np.array(leads))
+
+
+def _identity(env: Any) -> tuple[Any, ...]:
+    simulator = layers_of(env)[-1]
+    name = str(simulator) if isinstance(simulator, gymnasium.Env) else type(simulator).__name__
+    return name, env.observation_space, env.action_space
 
 
 def score_of(leads: np.ndarray) -> Score:
@@ -124,6 +137,8 @@ def play_game(
     for (agent, network), own_seed in zip(everyone, seeds, strict=True):
         agent.reseed(own_seed)
         result_of(agent.reset(env, observation), network)
+        if isinstance(agent, PlanningAgent) and agent.lockstep and agent._group and network:
+            agent._group.search.offer_network(functools.partial(dense_model_of, network))
     for hook in hooks(callbacks, "on_episode_begin"):
         hook(env, observation, None)
     lead, n_moves, done = 0.0, 0, False

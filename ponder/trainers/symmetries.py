@@ -68,7 +68,10 @@ def require_symmetries(symmetries: Any, signature: NetworkSignature) -> None:
         try:
             apply_symmetries([symmetry], *(zeros(part, 1) for part in signature))
         except (ValueError, IndexError, TypeError) as error:
-            raise PonderError(f"A symmetry does not fit the observations: {error}") from None
+            raise PonderError(
+                f"A symmetry does not fit the observations: {error}. If they are not square, set "
+                "grid_symmetries.turns = False."
+            ) from None
 
 
 def apply_symmetries(symmetries: Sequence[Symmetry], inputs: Nest, targets: Nest) -> None:

@@ -17,7 +17,7 @@ from ponder.config.loading import Source
 from ponder.data import Episode
 from ponder.data.actions import DiscreteActions, can_number
 from ponder.envs.masks import legal_actions
-from ponder.envs.stack import find_hook, layers_of
+from ponder.envs.stack import find_hook, layers_of, turn_reader
 from ponder.errors import PonderError, require_count
 from ponder.planners import NodeView, TreeView
 from ponder.runner.runs import open_runner
@@ -80,7 +80,7 @@ class _Recorder(AgentCallback):
         self.pictures = Pictures()
 
     def on_episode_begin(self, env: Any, observation: Any, epoch: int | None) -> None:
-        self._env = env
+        self._env, self._is_game = env, turn_reader(env) is not None
         space = self.agent.action_space
         self._actions = DiscreteActions(space) if can_number(space) else None
         meanings = find_hook(layers_of(env), "get_action_meanings")
@@ -141,7 +141,8 @@ class _Recorder(AgentCallback):
             [
                 _short(node.value),
                 node.visits,
-                "terminated" * node.terminated + "truncated" * node.truncated,
+                self._note(node),
+                tree.best_rank(node),
                 pictures.get(node.index),
                 _text(tree.state_of(node)),
                 [
@@ -162,6 +163,11 @@ class _Recorder(AgentCallback):
         ]
         text = json.dumps(nodes, separators=(",", ":"))
         return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
+
+    def _note(self, node: NodeView) -> str:
+        if node.terminated or node.truncated:
+            return "terminated" if node.terminated else "truncated"
+        return f"player {node.player} to move{', proven' * node.proven}" if self._is_game else ""
 
     def _draw(self, tree: TreeView, nodes: Sequence[NodeView], observation: Any) -> dict[int, Any]:
         if self._before["picture"] is None:

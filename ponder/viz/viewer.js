@@ -17,8 +17,8 @@ async function unpack(packed) {
   const bytes = Uint8Array.from(atob(packed), (character) => character.charCodeAt(0));
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
   const nodes = await new Response(stream).json();
-  return nodes.map(([value, visits, ending, picture, text, edges]) => (
-    { value, visits, ending, picture, text, edges }));
+  return nodes.map(([value, visits, ending, best, picture, text, edges]) => (
+    { value, visits, ending, best, picture, text, edges }));
 }
 
 // A row is { label, note, cells, share, state, principal, open, children }. Children are made
@@ -49,11 +49,10 @@ function actionRows(nodes, path, onPrincipalLine) {
   const edges = nodes[path.at(-1)].edges;
   const total = edges.reduce((sum, edge) => sum + edge[1], 0);
   const played = (edge) => path.length === 1 && edge[0] === trace.moves[shown].action;
-  const best = edges.reduce((a, b) => (
-    (b[1] - a[1] || played(b) - played(a) || b[2] - a[2]) > 0 ? b : a));
+  const best = edges[nodes[path.at(-1)].best];
   return edges.map((edge) => {
     const [action, visits, quality, prior, outcomes] = edge;
-    const principal = onPrincipalLine && edge === best && visits > 0;
+    const principal = onPrincipalLine && edge === best;
     const label = `action ${action}${played(edge) ? " (played)" : ""}`;
     const fields = { label, action, principal, share: visits / (total || 1) };
     fields.cells = [visits, quality, prior];
@@ -126,7 +125,7 @@ async function showMove(index) {
   if (nodes) {
     columns = ["", "visits", "quality", "prior", "reward", "value"];
     const cells = [nodes[0].visits - 1, null, null, null, nodes[0].value];
-    roots = [makeRow({ label: "root", cells, state, principal: true },
+    roots = [makeRow({ label: "root", note: nodes[0].ending, cells, state, principal: true },
       () => actionRows(nodes, [0], true))];
   } else {
     columns = ["first action", "share", "return"];

@@ -1,3 +1,5 @@
+import gc
+import weakref
 from functools import partial
 
 import gymnasium
@@ -191,3 +193,15 @@ def test_an_env_that_cannot_be_cloned_is_named():
     stepper = stepper_of([agents.ShootingAgent()], None, partial(gymnasium.make, "Acrobot-v1"))
     with pytest.raises(EpisodeError, match="AcrobotEnv cannot be cloned"):
         stepper.run_episode_batch(None)
+
+
+def test_a_dropped_stepper_frees_its_trees_at_once():
+    gc.disable()
+    try:
+        with LocalBatchStepper(CartPole, agents.StochasticMCTSAgent, None, 2) as stepper:
+            stepper.run_episode_batch(None, time_limit=2)
+        nodes = weakref.ref(stepper._envs_and_agents[0][1]._group.search._forest.nodes)
+        del stepper
+        assert nodes() is None
+    finally:
+        gc.enable()

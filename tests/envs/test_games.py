@@ -8,8 +8,9 @@ import pytest
 
 from ponder.agents import StochasticMCTSAgent
 from ponder.envs import ConnectFour, OpenSpielEnv, TicTacToe
+from ponder.envs.report import describe
 from ponder.errors import CloneError, PonderError
-from tests.helpers import solve
+from tests.helpers import World, solve
 
 
 @pytest.mark.parametrize(
@@ -83,3 +84,19 @@ def test_search_proves_that_the_first_player_wins_small_hex():
 def test_other_openspiel_games_are_refused(name, cause):
     with pytest.raises(PonderError, match=cause):
         OpenSpielEnv(name)
+
+
+def test_a_snapshot_that_forgets_the_mover_is_found_out():
+    class Forgetful(World):
+        mover = 0
+
+        def to_play(self):
+            return self.mover
+
+        def step(self, action):
+            self.mover = 1 - self.mover
+            return super().step(action)
+
+    assert dict(describe(TicTacToe()))["players"] == "two, through to_play"
+    with pytest.raises(CloneError, match="another mover"):
+        dict(describe(Forgetful(lambda state, action, rng: (state + 1, 0, state == 2))))

@@ -15,6 +15,11 @@ from ponder.trainers import grid_symmetries
 UP, DOWN, LEFT, RIGHT = range(4)
 FIRST = "  ####\n###  ###\n# $ *+ #\n#     ##\n#######"
 SECOND = "#####\n#@$.#\n#####"
+BANNERS = (
+    "#\n#\n# 2001-03-04\n#-----------\n#===========\n# v1.0\n#\n",
+    "############\n#          #\n# me@x.org #\n############\n\n### 1 ###\n",
+    "Comment:\n#####\n# $ #\n#####\nComment-End:\n#1 'Go'\n#1.\n",
+)
 
 
 def sokoban(text, **settings):
@@ -95,7 +100,7 @@ def test_symmetries_commute_with_steps(seed, action):
 
 @given(
     header=st.sampled_from(
-        ["", "\ufeff", "Poziomy żółte\n########\nAuthor: A\n\n", "# My levels\n"]
+        ["", "\ufeff", "Poziomy żółte\n########\nAuthor: A\n\n", "# My levels\n", *BANNERS]
     ),
     between=st.sampled_from(["\n\n", "\n; 1\n", "\nTitle: One #1\n\n'Two'\n", "\n\n# 2\n"]),
     floor=st.sampled_from(" -_"),
@@ -112,6 +117,10 @@ def test_a_collection_as_people_save_it_reads_as_a_clean_one(
         first = re.sub(r"(.)\1+", lambda run: f"{len(run[0])}{run[1]}", first).replace("\n", "|")
     saved = (header + first + between + second).replace("\n", ending)
     np.testing.assert_equal(sokoban(saved).levels, clean)
+
+
+def test_run_lengths_may_group():
+    assert sokoban("2(3#)#|#@$.2-#|7#").render() == "#######\n#@$.  #\n#######"
 
 
 def test_a_folder_is_read_in_order_and_levels_are_padded_and_picked():
@@ -136,6 +145,10 @@ def test_a_folder_is_read_in_order_and_levels_are_padded_and_picked():
         ("#####\n#@$.#\n## ##", 7, "wall is open"),
         ("#####\n @$.#\n#####", 6, "wall is open"),
         ("#####\n#@$.#\n# x #\n#####", 7, "unknown character 'x'"),
+        ("########\n#@$.xxx#\n########", 6, "unknown character 'x'"),
+        ("#####\nx@$.#\n#####", 6, "unknown character 'x'"),
+        ("#######\n#     #\n# xxx #\n#@$.  #\n#######", 7, "unknown character 'x'"),
+        ("##x##\n#@$.#\n#####", 5, "unknown character 'x'"),
         ("######\n#@$#.#\n######", 6, "out of the player's reach"),
         (f"{'#' * 65}\n#@$.#\n#####", 5, "64 rows and 64 columns"),
     ],

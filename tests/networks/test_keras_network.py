@@ -48,6 +48,24 @@ def test_the_dense_kernel_matches_keras_at_any_batch_size(sizes, activation):
     np.testing.assert_equal(singly, network.predict(ROWS))
 
 
+@settings(max_examples=12)
+@given(
+    kernel_size=st.integers(1, 4),
+    strides=st.integers(1, 3),
+    padding=st.sampled_from(["same", "valid"]),
+)
+def test_a_small_convnet_takes_the_dense_route_and_matches_keras(kernel_size, strides, padding):
+    filters = (5, 3) if padding == "same" else (5,)
+    model_fn = partial(
+        convnet, filters=filters, kernel_size=kernel_size, strides=strides, padding=padding
+    )
+    network = KerasNetwork(SIGNATURE._replace(input=TensorSignature((6, 7, 2))), model_fn, seed=0)
+    rng = np.random.default_rng(0)
+    network.params = [weights + rng.normal(0, 0.05, weights.shape) for weights in network.params]
+    assert dense_model_of(network) is not None
+    assert_matches_keras(network, rng.random((3, 6, 7, 2), np.float32))
+
+
 def users_model(kind, signature):
     keras = import_keras()
     layers = keras.layers

@@ -76,7 +76,7 @@ def test_a_line_is_dropped_when_the_env_leaves_it():
     drive(agent.act(begin(agent, env)), agent, env)
     env.restore_state(3)
     assert drive(agent.act(3), agent, env)[1]["expansions"] > 0
-    assert [edge.action for edge in agent.last_tree.principal_line()][:1] == [1]
+    assert [edge.action for edge in agent.last_tree.principal_line()] == [1, 1]
 
 
 def test_a_goal_beyond_the_time_limit_is_not_sought_and_a_stuck_search_ends():

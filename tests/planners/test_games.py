@@ -102,6 +102,34 @@ def test_chance_is_averaged_and_never_proven():
     assert action == 1 and info["value"] == pytest.approx(-0.5, abs=0.15)
 
 
+def test_a_graph_keeps_its_proofs_off_cycles_and_within_the_time_limit():
+    def moves(table, movers):
+        agent = agents.StochasticMCTSAgent(200, 1.0, graph_mode=True, seed=0)
+        return solve(agent, Game(table, movers), time_limit=3).transition_batch
+
+    loop = moves({0: {0: (0, 1, False), 1: (1, 5, True)}}, [0])
+    assert loop.agent_info["value"] == pytest.approx([7, 6, 5], abs=0.1)
+    # State 4 pays 5. The costly way reaches it in time, and the free way does not.
+    table = {0: {0: (4, -9, False), 1: (1, 0, False)}, 1: {0: (2, 0, False), 1: (9, 1, True)}}
+    late = moves(table | {2: {0: (4, 0, False)}, 4: {0: (9, 5, True)}}, [0] * 5)
+    assert late.action.tolist() == [1, 1]
+
+
+def test_a_certain_loss_is_never_preferred_to_a_gloomy_estimate():
+    env = Game({0: {0: (9, -1, True), 1: (1, 0, False)}, 1: {0: (1, 0, False)}}, [0, 0])
+    env.max_return, agent = 1, PLANNERS["value"](9, discount=1.0, exploration_weight=9.0)
+    action, info = first_move(agent, env, table_network({}, default=-1.05))
+    assert action == 1 and info["action_histogram"].tolist() == [0, 1]
+
+
+def test_the_principal_line_begins_with_the_move_that_is_played():
+    for seed in range(20):
+        agent = agents.StochasticMCTSAgent(200, 1.0, seed=seed)
+        action, _ = after(TicTacToe(), agent, [0, 1, 4, 8])
+        assert agent.last_tree.principal_line()[0].action == action
+        assert agent.last_tree.root.player == 0
+
+
 def after(env, agent, moves):
     begin(agent, env)
     for move in moves:

@@ -61,6 +61,7 @@ def test_mistakes_in_the_arena():
     for arguments, cause in (
         (("cartpole_dummy", "cartpole_dummy"), "not a game for two"),
         (("tictactoe_alphazero", "cartpole_dummy"), "different games"),
+        (("tictactoe_alphazero", RandomAgent), "opponent must be"),
         (("tictactoe_alphazero", RandomAgent(), 3), "must be even"),
     ):
         with pytest.raises(PonderError, match=cause):

@@ -83,7 +83,9 @@ class Sokoban(CompiledEnv):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         self._chosen = (options or {}).get("level")
-        if self._chosen is not None and self._chosen not in range(len(self.levels or ())):
+        if self._chosen is not None:
+            require_count("level", self._chosen, minimum=0)
+        if self._chosen is not None and self._chosen >= len(self.levels or ()):
             raise PonderError(f"There is no level {self._chosen!r} among {len(self.levels or ())}.")
         return super().reset(seed=seed)
 

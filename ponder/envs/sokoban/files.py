@@ -26,7 +26,10 @@ _OTHER_SPELLINGS = str.maketrans("-_pPbB", "  @+$*")
 _FLAGS = bytes(SYMBOLS.get(chr(code), 0) for code in range(256))
 _CELLS = r" #.$*@+\-_pPbB"
 _UNKNOWN = re.compile(f"[^{_CELLS}]")
-_WHOLE_ROW = re.compile(f"[{_CELLS}0-9|]*")
+_ROW = re.compile(f"(?=.*#)(?:\\d*[{_CELLS}(]|[|)])+")
+_COMMENT_BLOCK = re.compile(r"^ *comment: *$.*?^ *comment[-_ ]end", re.I | re.M | re.S)
+_PIECE = re.compile(r"[$@+pPb]")
+_RUN = re.compile(r"(\d{1,3})(?:\(([^()]+)\)|([^\d()]))")
 _Row = tuple[int, str]  # With its line number.
 
 
@@ -38,7 +41,11 @@ def read_sokoban_levels(path: str | os.PathLike[str]) -> list[Board]:
     path = Path(path).expanduser()
     if not path.exists():
         raise PonderError(f"There is no file or folder of Sokoban levels at {path}.")
-    inside = (file for file in sorted(path.glob("[!.]*")) if file.suffix.lower() in _SUFFIXES)
+    inside = (
+        file
+        for file in sorted(path.glob("[!.]*"))
+        if file.suffix.lower() in _SUFFIXES and file.is_file()
+    )
     files = inside if path.is_dir() else [path]
     levels = [
         level
@@ -53,25 +60,52 @@ def read_sokoban_levels(path: str | os.PathLike[str]) -> list[Board]:
 @functools.lru_cache(maxsize=1024)  # Every env of a run reads the same files.
 def _read(file: Path, *version: int) -> list[Board]:
     # Only titles and comments hold more than ASCII, in any encoding.
-    lines = file.read_text(encoding="utf-8-sig", errors="replace").split("\n")
-    rows = ((number, line.partition(";")[0].rstrip()) for number, line in enumerate(lines, 1))
+    text = file.read_text(encoding="utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise PonderError(f"{file} is not plain text. Save it as UTF-8.")
+    text = _COMMENT_BLOCK.sub(lambda block: "\n" * block[0].count("\n"), text)
+    lines = ["", *(line.partition(";")[0].rstrip() for line in text.split("\n")), ""]
+    is_row = [bool(_ROW.fullmatch(line)) for line in lines]
     levels: list[Board] = []
-    for is_board, group in itertools.groupby(rows, lambda row: _is_board_row(row[1])):
-        run = list(group)
-        is_rule = (
-            len(run) == 1 and len(set(run[0][1].strip())) == 1
-        )  # Such as ######## in a header.
-        if is_board and not is_rule:
-            levels.append(_board(run, f"{file}, level {len(levels) + 1}"))
+    for are_rows, group in itertools.groupby(range(len(lines)), is_row.__getitem__):
+        numbers, name = list(group), f"{file}, level {len(levels) + 1}"
+        rows = _without_titles([(number, lines[number]) for number in numbers]) if are_rows else []
+        if not any(_PIECE.search(line) for _, line in rows):  # Text, or a banner of walls.
+            suspects = [n for n in numbers if "$" in lines[n] and not _ROW.fullmatch(lines[n])]
+            _refuse_spoilt_rows(suspects, lines, is_row, name)
+            continue
+        try:
+            levels.append(_board(rows, name))
+        except PonderError:
+            _refuse_spoilt_rows([numbers[0] - 1, numbers[-1] + 1], lines, is_row, name)
+            raise
     return levels
 
 
-def _is_board_row(line: str) -> bool:
-    if _WHOLE_ROW.fullmatch(line):
-        return "#" in line and not re.fullmatch(r" *#+ *\d+", line)  # Not a title such as "# 12".
-    # A row with a slip in it must be refused, and not be taken for a comment.
-    walled = line.lstrip(" \t-_").startswith("#")
-    return walled and not re.search(r"[^\W\d_]{3}", line)
+def _without_titles(rows: list[_Row]) -> list[_Row]:
+    """Drop lines such as "#" or "### 12 ###" from the ends of a board."""
+    is_packed = any(re.search(r"\d", line) and _PIECE.search(line) for _, line in rows)
+
+    def is_title(row: _Row) -> bool:
+        # Beside a packed board a number may be a run length, though never a length of 1.
+        number = r"(?<!\d)1(?!\d)" if is_packed else r"\d"
+        return row[1].strip() == "#" or bool(re.search(number, row[1]))
+
+    for _ in range(2):
+        rows = list(itertools.dropwhile(is_title, rows))[::-1]
+    return rows
+
+
+def _refuse_spoilt_rows(
+    numbers: list[int], lines: list[str], is_row: list[bool], level: str
+) -> None:
+    """A row with a slip in it reads as text. It shows by its walls, and by the rows around it."""
+    for number in numbers:
+        if "#" in lines[number] and (unknown := _UNKNOWN.search(lines[number])):
+            n_neighbours = is_row[number - 1] + is_row[number + 1]
+            is_near = len(_UNKNOWN.findall(lines[number])) == 1 and lines[number].count("#") > 2
+            if n_neighbours == 2 or (n_neighbours and is_near):
+                raise PonderError(f"{level}, line {number}: unknown character {unknown[0]!r}.")
 
 
 def _board(run: list[_Row], level: str) -> Board:
@@ -121,5 +155,8 @@ def _leaking_row(rows: list[_Row], reached: np.ndarray, leaks: np.ndarray) -> in
 
 
 def _expanded(line: str) -> str:
-    """Undo the run-length encoding of .sok files, in which 4# is four walls."""
-    return re.sub(r"(\d{1,3})(\D)", lambda run: int(run[1]) * run[2], line)
+    """Undo the run lengths of .sok files, in which 4# is four walls and 2(# ) repeats a group."""
+    count = 1
+    while count and len(line) <= MAX_SIZE * (MAX_SIZE + 1):
+        line, count = _RUN.subn(lambda run: int(run[1]) * (run[2] or run[3]), line, count=1)
+    return line

@@ -96,6 +96,7 @@ class Settings(NamedTuple):
     temperature: float = 0.0
     optimistic: bool = True
     max_return: float = math.inf
+    shares_by_depth: bool = False  # Whether a graph joins equal states only at equal depths.
     # For continuous actions: a node with n visits has opened scale × n^exponent edges.
     widening_scale: float = 0.0
     widening_exponent: float = 0.0

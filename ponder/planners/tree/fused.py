@@ -89,7 +89,7 @@ class FusedLoop:
             self._ratings,
             counts,
         )
-        network.count_use(int(counts[_ROUNDS]), int(counts[_ROWS]))
+        network.count_use(int(counts[_ROUNDS]), int(counts[_ROWS]), self._steps[3][0])
         if fault == _BAD_ENV:
             raise env_fault("NaN or an infinite reward", seat)
         if fault == _BAD_NETWORK:

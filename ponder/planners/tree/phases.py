@@ -28,7 +28,7 @@ from ponder.planners.tree.forest import (
     tree_at,
     widen_range,
 )
-from ponder.streams import integer, new_seed
+from ponder.streams import integer, new_seed, scramble
 
 # The rows of a [N_JOB_FIELDS, max_jobs] array of model steps to take.
 SEAT, DEPTH, SLOT, ACTION, EDGE = range(N_JOB_FIELDS := 5)
@@ -129,6 +129,8 @@ def record_step(
 ) -> int:
     """Count one sample of an edge's outcome, and return the child."""
     head, edge = tree.head, tree.edges[edge_index]
+    if settings.shares_by_depth:
+        key ^= np.int64(scramble(np.uint64(head.depth + 1)))  # type: ignore[assignment]
     index = find_outcome(tree, edge, key, status)
     head.last_was_new = index == NONE
     if index == NONE and settings.graph_mode:

@@ -57,7 +57,8 @@ def decide_by_proof(
         edge = tree.edges[index]
         if edge.proven and edge.quality >= sure:
             sure, n_best = edge.quality, 1 + n_best * (edge.quality == sure)
-    if not n_best or sure < value:
+    # A certain loss is no better than any estimate, even one that overshoots it.
+    if rival != NONE and (sure < value or sure <= -settings.max_return):
         return rival, value
     best, best_score, n_ties = NONE, -math.inf, 0
     for index in edge_range(root):

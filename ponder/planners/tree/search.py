@@ -94,6 +94,8 @@ class TreePlanner(Planner):
             if model.actions.is_continuous:
                 raise PonderError(f"A game needs discrete actions, not {model.actions.space}.")
             settings = self.settings._replace(max_return=max_return_of(model.envs[0]))
+            if settings.graph_mode:  # Proofs must not run round a cycle, or past the time limit.
+                settings = settings._replace(shares_by_depth=True, reuse_subtree=False)
             game = dataclasses.replace(self, algorithm=self.game_algorithm, settings=settings)
             return TreeSearch(game, model)
         if self.looks_once and model.actions.is_continuous:  # No rater lists these children.

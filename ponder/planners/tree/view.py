@@ -32,13 +32,19 @@ class EdgeView:
 
 @dataclasses.dataclass(frozen=True)
 class NodeView:
-    """A state. `visits` counts its first rating; `index` is its own within the tree."""
+    """A state. `visits` counts its first rating; `index` is its own within the tree.
+
+    In a game, its value and its edges' qualities are those of `player`, who is to move.
+    `proven` says that its value is exact, or that a best-first search found a goal from it.
+    """
 
     index: int
     value: float
     visits: int
     terminated: bool
     truncated: bool
+    player: int
+    proven: bool
     _tree: "TreeView" = dataclasses.field(repr=False)
 
     @property
@@ -75,25 +81,41 @@ class TreeView:
         return self._states[node.index]
 
     def principal_line(self) -> list[EdgeView]:
-        """Follow the most visited action and its commonest outcome from the root.
-
-        Ties go to the action that was chosen, and then to the higher quality.
-        """
+        """Follow the best action and its commonest outcome from the root."""
         line: list[EdgeView] = []
         node, seen = self.root, set()
-        while node.index not in seen:
+        while node.index not in seen and (rank := self.best_rank(node)) is not None:
             seen.add(node.index)
-            first = int(self._nodes[node.index]["first_edge"])
-            ranks = {
-                (edge.visits, index == self._played, edge.quality, -index): edge
-                for index, edge in enumerate(node.edges, first)
-                if edge.visits and edge.outcomes
-            }
-            if not ranks:
-                break
-            line.append(ranks[max(ranks)])
+            line.append(node.edges[rank])
             node = line[-1].outcomes[0].child
         return line
+
+    def best_rank(self, node: NodeView) -> int | None:
+        """Return which of `node.edges` is best, or None if it has tried none.
+
+        That is the most visited, unless a proven one is as good. Ties go to the action that was
+        chosen, and then to the higher quality.
+        """
+        first, count = self._nodes[node.index][["first_edge", "n_edges"]].item()
+        edges = self._edges[first : first + count]
+        tried = np.flatnonzero((edges["visits"] > 0) & (edges["n_outcomes"] > 0)).tolist()
+        visits, qualities, proven = (
+            edges[name].tolist() for name in ("visits", "quality", "proven")
+        )
+        played = self._played - first
+        usual = max(
+            (rank for rank in tried if not proven[rank]),
+            key=lambda rank: (visits[rank], rank == played, qualities[rank]),
+            default=None,
+        )
+        sure = max(
+            (rank for rank in tried if proven[rank]),
+            key=lambda rank: (qualities[rank], rank == played),
+            default=None,
+        )
+        if sure is None or usual is None:
+            return usual if sure is None else sure
+        return sure if self.root.proven or qualities[sure] >= qualities[usual] else usual
 
     def _node(self, index: int) -> NodeView:
         node = self._nodes[index]
@@ -104,6 +126,8 @@ class TreeView:
             int(node["visits"]),
             status == TERMINATED,
             status == TRUNCATED,
+            int(node["player"]),
+            bool(node["proven"]),
             self,
         )
 
