@@ -14,6 +14,7 @@ from ponder import viz
 from ponder.batch_steppers import LocalBatchStepper
 from ponder.envs import read_sokoban_levels
 from ponder.networks import DummyNetwork
+from ponder.runner.runs import open_runner
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 BUDGET, N_ENVS, N_GENERATED = 10_000, 50, 1000
@@ -52,14 +53,17 @@ def generated(folder: Path) -> None:
     )
 
 
-def attempt_all(run: Any, file: Path, network: Any, **settings: Any) -> list[object]:
+def attempt_all(evaluator: Any, file: Path, network: Any, **settings: Any) -> list[object]:
     """Play each level of a Boxoban file once."""
     levels = read_sokoban_levels(file)
     texts = [part.partition("\n")[2] for part in file.read_text().split(";")[1:]]
     expansions, lengths, peak = [], [], 0
     for start in range(0, len(levels), N_ENVS):
-        envs = [run.env(levels=[level], **settings) for level in levels[start : start + N_ENVS]]
-        factories = iter(envs).__next__, run.agent, lambda: network
+        envs = [
+            evaluator.make_env(levels=[level], **settings)
+            for level in levels[start : start + N_ENVS]
+        ]
+        factories = iter(envs).__next__, evaluator.make_agent, lambda: network
         with LocalBatchStepper(*factories, len(envs), seed=start) as stepper:
             episodes = stepper.run_episode_batch(None)
             peak = max(peak, psutil.Process().memory_info().rss)
@@ -82,17 +86,18 @@ def boxoban(folder: Path, levels: Path, part: str) -> None:
     run, usage = trained("boxoban_mcts", folder, 0, *bindings)
     print(f"Trained in {usage.seconds / 60:.1f} minutes and {usage.peak_bytes / 1e9:.1f} GB\n")
     viz.video(run, IMAGES / "sokoban.gif", bindings=["evaluation/Sokoban.levels = None"], seed=1)
-    network = run.network()
-    blank = DummyNetwork(network.network_signature)  # As the untrained one, whose heads are zero.
-    attempt = functools.partial(attempt_all, run, levels / part / "000.txt")
-    print_table(
-        ["network", "deadlock masks", "solved", "mean expansions", "mean solution", "peak GB"],
-        (
-            [name, "on" if masks else "off", *attempt(own, masks_deadlocks=masks)]
-            for name, own in (("trained", network), ("untrained", blank))
-            for masks in (True, False)
-        ),
-    )
+    with open_runner(run, (), seed=0) as runner:
+        # As the untrained network, whose heads are zero.
+        blank = DummyNetwork(runner.network.network_signature)
+        attempt = functools.partial(attempt_all, runner.evaluator, levels / part / "000.txt")
+        print_table(
+            ["network", "deadlock masks", "solved", "mean expansions", "mean solution", "peak GB"],
+            (
+                [name, "on" if masks else "off", *attempt(own, masks_deadlocks=masks)]
+                for name, own in (("trained", runner.network), ("untrained", blank))
+                for masks in (True, False)
+            ),
+        )
 
 
 def main() -> None:

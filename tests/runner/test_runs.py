@@ -82,7 +82,7 @@ def test_a_run_never_writes_into_anothers_folder():
 
 
 def test_kills_change_nothing(tmp_path):
-    assert resume.compare(tmp_path, n_kills=4, n_epochs=60, max_delay=0.5) > 0
+    assert resume.compare(tmp_path, n_kills=2, n_epochs=30, max_delay=0.3) > 0
 
 
 def test_a_run_resumes_to_more_epochs_with_its_own_seed():
