@@ -9,7 +9,8 @@ import pyspiel
 import ponder
 from benchmarks.common import print_table, trained
 from ponder.agents import Agent, AgentCallback
-from ponder.data.requests import Coroutine, result_of, returning
+from ponder.data.requests import Coroutine, returning
+from ponder.runner.games import Player
 
 GAME = pyspiel.load_game("connect_four")
 
@@ -39,9 +40,9 @@ class OpenSpielBot(Agent):
 
 def losses_against_every_reply(run: Any, seat: int) -> tuple[int, int]:
     """Return how many games a tic-tac-toe run plays from one seat, and how many it loses."""
-    env, agent, network = run.env(), run.agent(), run.network()
+    env, player = run.env(), Player(run.agent(), run.network())
     observation, _ = env.reset(seed=0)
-    agent.reseed(0)
+    player.agent.reseed(0)
     pending, n_games, n_losses = [env.clone_state()], 0, 0
     while pending:
         state = pending.pop()
@@ -49,8 +50,8 @@ def losses_against_every_reply(run: Any, seat: int) -> tuple[int, int]:
         is_own = env.to_play() == seat
         actions = env.action_masks().nonzero()[0]
         if is_own:
-            result_of(agent.reset(env, observation))  # No tree is kept from another game.
-            actions = [result_of(agent.act(observation), network)[0]]
+            player.begin(env, observation)  # No tree is kept from another game.
+            actions = [player.act(observation)[0]]
         for action in actions:
             env.restore_state(state)
             _, reward, is_over, *_ = env.step(action)

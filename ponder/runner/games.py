@@ -39,6 +39,17 @@ class Player(NamedTuple):
         getattr(runner.network, "params", None)  # Builds it now, under its own bindings.
         return cls(runner.evaluator.make_agent(), runner.network)
 
+    def begin(self, env: Any, observation: Any) -> None:
+        """Get ready for a game. A built-in search may then run the network for itself."""
+        agent = self.agent
+        result_of(agent.reset(env, observation), self.network)
+        if isinstance(agent, PlanningAgent) and agent.lockstep and agent._group and self.network:
+            agent._group.search.offer_network(functools.partial(dense_model_of, self.network))
+
+    def act(self, observation: Any) -> tuple[Any, Any]:
+        """Return an action and its `agent_info`."""
+        return result_of(self.agent.act(observation), self.network)
+
 
 class Score(NamedTuple):
     """One side's share of the points, where a win is 1 and a draw a half.
@@ -134,18 +145,15 @@ def play_game(
     env_seed, *seeds = derive_seeds(seed, n=4)
     observation, everyone = reset_env(env, env_seed), [*players, Player(RandomAgent())]
     callbacks = [callback for player in players for callback in player.agent.callbacks]
-    for (agent, network), own_seed in zip(everyone, seeds, strict=True):
-        agent.reseed(own_seed)
-        result_of(agent.reset(env, observation), network)
-        if isinstance(agent, PlanningAgent) and agent.lockstep and agent._group and network:
-            agent._group.search.offer_network(functools.partial(dense_model_of, network))
+    for player, own_seed in zip(everyone, seeds, strict=True):
+        player.agent.reseed(own_seed)
+        player.begin(env, observation)
     for hook in hooks(callbacks, "on_episode_begin"):
         hook(env, observation, None)
     lead, n_moves, done = 0.0, 0, False
     while not done:
         mover = to_play()
-        agent, network = everyone[-1 if n_moves < opening_moves else mover]
-        action, info = result_of(agent.act(observation), network)
+        action, info = everyone[-1 if n_moves < opening_moves else mover].act(observation)
         observation, reward, terminated, truncated, _ = env.step(action)
         lead, n_moves = lead + as_reward(reward) * (1 - 2 * mover), n_moves + 1
         done = terminated or truncated or n_moves == time_limit

@@ -17,10 +17,13 @@ DUMMY = "Runner.network_class = @DummyNetwork"
 
 
 def test_self_play_learns_tic_tac_toe():
-    shorter = ["Runner.n_epochs = 8", "StochasticMCTSAgent.n_passes = 200"]
+    shorter = ["Runner.n_epochs = 8", "evaluation/StochasticMCTSAgent.n_passes = 1000"]
     run = ponder.train("tictactoe_alphazero", seed=0, bindings=shorter, quiet=True)
     assert [losses_against_every_reply(run, seat)[1] for seat in (0, 1)] == [0, 0]
-    one_pass = ["StochasticMCTSAgent.n_passes = 1", "StochasticMCTSAgent.optimistic = False"]
+    one_pass = [
+        "evaluation/StochasticMCTSAgent.n_passes = 1",
+        "StochasticMCTSAgent.optimistic = False",
+    ]
     score = ponder.arena(
         run,
         "tictactoe_alphazero",
@@ -69,7 +72,12 @@ def test_mistakes_in_the_arena():
 
 
 def test_an_illegal_move_at_the_prompt_asks_again(monkeypatch, capsys):
-    command = ["play", "tictactoe_alphazero", f"-p{DUMMY}", "-pStochasticMCTSAgent.n_passes=9999"]
+    command = [
+        "play",
+        "tictactoe_alphazero",
+        f"-p{DUMMY}",
+        "-pevaluation/StochasticMCTSAgent.n_passes=9999",
+    ]
     monkeypatch.setattr("sys.stdin", io.StringIO("0\nfive\n 1\r\n1\n2\n3\n4\n"))
     assert main(command) == 0
     shown = capsys.readouterr().out
