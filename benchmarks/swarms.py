@@ -156,8 +156,8 @@ def exchange() -> None:
         leads = sign * (together - apart)
         return [
             name,
-            f"{together.mean():.3g}",
-            f"{apart.mean():.3g}",
+            f"{together.mean():,.4g}",
+            f"{apart.mean():,.4g}",
             sum(leads > 0),
             sum(leads < 0),
         ]
@@ -174,7 +174,8 @@ def main() -> None:
     """Print the tables."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=PARTS, help=f"some of {', '.join(PARTS)}")
-    for part in parser.parse_args().parts:
+    # In this order, because `speed` pins the process to one core.
+    for part in sorted(parser.parse_args().parts, key=list(PARTS).index):
         PARTS[part]()
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import gymnasium
+import gin
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -21,6 +22,7 @@ from ponder.networks import CategoricalNetwork, DummyNetwork, EnsembleNetwork, L
 from ponder.networks.categorical import Bins
 from ponder.runner import Runner
 from ponder.runner.checkpoints import Checkpoints, read_state
+from ponder.networks._keras import import_keras
 from tests.helpers import FunctionNetwork, begin, mcts, play
 
 
@@ -65,6 +67,10 @@ DRIFT = DynamicsSignature(Drift.observation_space, Drift.action_space)
 
 
 def test_an_ensemble_learns_change_noise_reward_and_ending():
+    # At a constant rate the last steps' noise decides the fit, which then varies by processor.
+    optimizers = import_keras().optimizers
+    adam = partial(optimizers.Adam, optimizers.schedules.CosineDecay(1e-2, 1500))
+    gin.bind_parameter("KerasNetwork.optimizer", adam)
     network = EnsembleNetwork(DRIFT, n_members=2, hidden_sizes=(32, 32), seed=0)
     trainer = trainers.DynamicsTrainer(DRIFT, n_steps_per_epoch=500, error_horizon=4, seed=0)
     history = []
@@ -81,7 +87,7 @@ def test_an_ensemble_learns_change_noise_reward_and_ending():
     inputs = {"observation": np.full((3, 1), 1000.0), "action": pushes / 5 - 1}
     first, second = (network.predict(inputs | {"member": np.full(3, m)}) for m in (0.2, 0.7))
     for output in (first, second):
-        assert output["mean"] == pytest.approx(np.hstack([2 * pushes, -pushes]), abs=1)
+        assert output["mean"] == pytest.approx(np.hstack([2 * pushes, -pushes]), abs=0.6)
         assert output["deviation"][:, 0] == pytest.approx(1.5, rel=0.25)
         assert (output["ending"].ravel() > 0.5).tolist() == [False, False, True]
     assert (first["mean"] != second["mean"]).all()
