@@ -4,8 +4,8 @@ import threading
 from functools import partial
 from pathlib import Path
 
-import gymnasium
 import gin
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -19,10 +19,10 @@ from ponder.data import DynamicsSignature, LatentSignature
 from ponder.errors import PonderError, PonderWarning
 from ponder.models import EnsembleModel, LatentModel
 from ponder.networks import CategoricalNetwork, DummyNetwork, EnsembleNetwork, LatentNetwork
+from ponder.networks._keras import import_keras
 from ponder.networks.categorical import Bins
 from ponder.runner import Runner
 from ponder.runner.checkpoints import Checkpoints, read_state
-from ponder.networks._keras import import_keras
 from tests.helpers import FunctionNetwork, begin, mcts, play
 
 
