@@ -120,8 +120,7 @@ class OnlineAgent(Agent):
         if time_limit is not None:
             require_count("time_limit", time_limit)
         stacker = ObservationStacker(getattr(env, "observation_space", None))
-        seed, self._env_seed = self._env_seed, None
-        observation = reset_env(env, seed)
+        observation = self._reset_env(env)
         if init_state is not None:
             observation = _restore(env, init_state)
         observations, steps = [stacker.copy(observation)], []
@@ -161,14 +160,11 @@ class OnlineAgent(Agent):
         for hook in hooks(self.callbacks, "on_episode_end"):
             hook()
 
-        batch = _stack_steps(stacker.stack(observations), steps)
-        solved = info.get("solved", info.get("is_success"))
-        return Episode(
-            batch,
-            float((batch.reward * sides(batch)[0]).sum()),
-            None if solved is None else bool(solved),
-            not terminated,
-        )
+        return finished_episode(_stack_steps(stacker.stack(observations), steps), info, terminated)
+
+    def _reset_env(self, env: Any) -> Any:
+        seed, self._env_seed = self._env_seed, None
+        return reset_env(env, seed)
 
     def _generator(self, name: str, called: Any) -> Coroutine[Any]:
         if not inspect.isgenerator(called):
@@ -177,6 +173,13 @@ class OnlineAgent(Agent):
                 "network, give it a `yield from ()`."
             )
         return called
+
+
+def finished_episode(batch: Transition, last_info: dict[str, Any], terminated: bool) -> Episode:
+    """Sum up an episode from its steps and how the last of them ended."""
+    solved = last_info.get("solved", last_info.get("is_success"))
+    return_ = float((batch.reward * sides(batch)[0]).sum())
+    return Episode(batch, return_, None if solved is None else bool(solved), not terminated)
 
 
 def _restore(env: Any, state: Any) -> Any:

@@ -13,7 +13,7 @@ from ponder.errors import require_range
 from ponder.planners.raters import LeafValueRater
 from ponder.planners.tree.deterministic import DETERMINISTIC
 from ponder.planners.tree.forest import Settings
-from ponder.planners.tree.search import TreePlanner
+from ponder.planners.tree.planner import TreePlanner
 
 
 @gin.configurable

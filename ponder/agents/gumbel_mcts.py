@@ -13,7 +13,7 @@ from ponder.planners import PolicyValueNewLeafRater
 from ponder.planners.rating_functions import RatingFunction
 from ponder.planners.tree.forest import Settings
 from ponder.planners.tree.gumbel import GUMBEL
-from ponder.planners.tree.search import TreePlanner
+from ponder.planners.tree.planner import TreePlanner
 
 
 @gin.configurable
@@ -43,6 +43,7 @@ class GumbelMCTSAgent(MCTSAgent):
         noise_scale: float = 1.0,
         visit_offset: float = 50.0,  # The paper's c_visit.
         quality_scale: float = 0.1,  # Its c_scale, for normalised qualities.
+        leaf_batch_size: int = 1,
         n_sampled_actions: int = 16,
         widening_scale: float = 1.0,
         widening_exponent: float = 0.5,
@@ -76,6 +77,7 @@ class GumbelMCTSAgent(MCTSAgent):
             settings,
             n_passes,
             n_sampled_actions=n_sampled_actions,
+            leaf_batch_size=leaf_batch_size,
             game_algorithm=GUMBEL,
         )
         super().__init__(planner, model_class, action_space, seed, callback_classes)

@@ -10,7 +10,8 @@ from ponder.errors import PonderError, require_callable
 from ponder.models.learned import is_learned
 from ponder.planners import NewLeafRater, PolicyValueNewLeafRater, QualityNetworkNewLeafRater
 from ponder.planners.rating_functions import FunctionRater, RatingFunction
-from ponder.planners.tree.search import TreePlanner, TreeSearch
+from ponder.planners.tree.planner import TreePlanner
+from ponder.planners.tree.search import TreeSearch
 from ponder.planners.tree.view import TreeView
 
 RaterClass = Callable[[], NewLeafRater]
@@ -43,7 +44,7 @@ class MCTSAgent(PlanningAgent):
             return super().for_evaluation(search)
         # A value network alone can act only by comparing the root's children.
         settings = self.planner.settings._replace(n_leaves_to_expand=1, reuse_subtree=False)
-        self._replan(settings=settings, n_passes=1, looks_once=True)
+        self._replan(settings=settings, n_passes=1, leaf_batch_size=1, looks_once=True)
         return self
 
 

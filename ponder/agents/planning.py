@@ -20,6 +20,7 @@ from ponder.envs.imagination import NO_LIMIT
 from ponder.envs.masks import empty_mask_error
 from ponder.errors import PonderError, blame
 from ponder.models import ClonedModel, CompiledModel, Model
+from ponder.models.base import Positions
 from ponder.models.learned import class_behind, for_spaces, is_learned
 from ponder.models.observed import ObservedModel
 from ponder.planners.base import Planner
@@ -67,8 +68,7 @@ class PlanningGroup:
         each_pass = functools.partial(self._pass, seats) if self._watches_passes else None
         model = self.search.model
         with model.imagine(np.array(seats, np.int64), observations, limits) as roots:
-            if not (movable := roots.masks.any(axis=1)).all():
-                raise blame(empty_mask_error(), seats[movable.argmin()])
+            require_moves(roots)
             roots = yield from model.represent(roots)
             actions, info = yield from self.search.plan(roots, each_pass)
         if self._reports_masks:
@@ -86,6 +86,12 @@ class PlanningGroup:
         yield
         for seat in seats:
             _call(self._pass_hooks[seat][1])
+
+
+def require_moves(roots: Positions) -> None:
+    """Refuse a real state that has not ended, and yet has no legal action."""
+    if not roots.masks.all() and not (movable := roots.masks.any(axis=1)).all():
+        raise blame(empty_mask_error(), roots.seats[movable.argmin()])
 
 
 def _call(functions: Sequence[Callable[..., None]], *args: Any) -> None:
@@ -159,8 +165,7 @@ class PlanningAgent(OnlineAgent):
         if self._group is None:
             raise PonderError("Run the agent's reset(env, observation) before act.")
         if self._needs_seed:
-            self._group.search.begin_episode(self._seat, int(self.rng.integers(2**63)))
-            self._needs_seed = False
+            self._seed_search()
         request = MoveRequest(self._group, self._seat, observation, self._steps_left)
         if self._served_by_stepper:
             return (yield request)
@@ -190,6 +195,11 @@ class PlanningAgent(OnlineAgent):
             yield
         finally:
             self._served_by_stepper = False
+
+    def _seed_search(self) -> None:
+        assert self._group is not None
+        self._group.search.begin_episode(self._seat, int(self.rng.integers(2**63)))
+        self._needs_seed = False
 
     def _actions_of(self, space: Any) -> Actions:
         given = self._given_action_space

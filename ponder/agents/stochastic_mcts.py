@@ -22,7 +22,7 @@ from ponder.planners import (
 from ponder.planners.rating_functions import RatingFunction
 from ponder.planners.selection import SelectionRule
 from ponder.planners.tree.forest import Settings
-from ponder.planners.tree.search import TreePlanner
+from ponder.planners.tree.planner import TreePlanner
 from ponder.planners.tree.stochastic import stochastic_algorithms
 
 __all__ = [
@@ -53,6 +53,8 @@ class StochasticMCTSAgent(MCTSAgent):
         graph_mode: Whether equal states share their statistics.
         n_leaves_to_expand: How many leaves a pass adds in a row. Above 1 this is
             Shoot Tree Search.
+        leaf_batch_size: How many leaves of one tree are evaluated in a batch, kept apart by
+            virtual loss. It speeds up few trees with a large network, and weakens each pass.
         selection_rule: Scores actions; see `ponder.planners.selection`.
         optimistic: Whether an untried action counts as the best. Otherwise it is worth its
             state's value, and a search with a good prior goes deeper.
@@ -76,6 +78,7 @@ class StochasticMCTSAgent(MCTSAgent):
         graph_mode: bool = False,
         *,
         n_leaves_to_expand: int = 1,
+        leaf_batch_size: int = 1,
         selection_rule: SelectionRule = puct,
         exploration_weight: float = 1.25,  # MuZero's; assumes qualities in [0, 1].
         optimistic: bool = True,
@@ -117,6 +120,7 @@ class StochasticMCTSAgent(MCTSAgent):
             n_passes,
             max_nodes=max_nodes,
             n_sampled_actions=n_sampled_actions,
+            leaf_batch_size=leaf_batch_size,
             game_algorithm=in_game,
         )
         super().__init__(planner, model_class, action_space, seed, callback_classes)

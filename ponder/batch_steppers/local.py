@@ -3,19 +3,25 @@
 import contextlib
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gin
 
+from ponder.agents.array_episodes import can_play_as_arrays, play_as_arrays
 from ponder.agents.base import OnlineAgent
 from ponder.agents.planning import PlanningAgent, PlanningGroup
 from ponder.batch_steppers.base import BatchStats, BatchStepper, Factory
 from ponder.batch_steppers.scheduler import Scheduler
 from ponder.batch_steppers.server import RequestServer
+from ponder.data.requests import Coroutine
 from ponder.envs.model_env import reset_env
-from ponder.errors import PonderError, blamed_seat, episode_error
+from ponder.errors import PonderError, blamed_seat, episode_error, require_count
+from ponder.planners.base import Hardware
+from ponder.planners.tree.fused.cuda import require_gpu
 from ponder.streams import derive_seeds
+
+_Pairs = dict[int, tuple[Any, Any]]  # Each env and its agent, by index.
 
 
 @gin.configurable
@@ -28,6 +34,9 @@ class LocalBatchStepper(BatchStepper):
         env_class: A zero-argument factory, as are `agent_class` and `network_fn`.
         output_dir: The run's folder, kept as an attribute for subclasses.
         model_network_fn: Makes the network that answers `MODEL_PREDICTION`.
+        n_threads: The most threads that share the trees of a fully compiled search. By default,
+            one for each core. The episodes do not depend on it.
+        device: "cuda" runs such searches on an NVIDIA GPU, and refuses any other search.
     """
 
     # The index of the first env, where this plays one worker's share of a batch.
@@ -42,8 +51,18 @@ class LocalBatchStepper(BatchStepper):
         output_dir: str | os.PathLike[str] | None = None,
         model_network_fn: Factory | None = None,
         seed: int | None = None,
+        *,
+        n_threads: int | None = None,
+        device: str = "cpu",
     ) -> None:
         super().__init__(n_envs, seed)
+        if n_threads is not None:
+            require_count("n_threads", n_threads)
+        if device not in ("cpu", "cuda"):
+            raise PonderError(f"device must be 'cpu' or 'cuda', not {device!r}.")
+        if device == "cuda":
+            require_gpu()
+        self._hardware = Hardware(device, n_threads)
         self.output_dir = output_dir
         self._envs_and_agents = [(env_class(), agent_class()) for _ in range(n_envs)]
         for kind, made in zip(
@@ -57,20 +76,20 @@ class LocalBatchStepper(BatchStepper):
         start, stats = time.perf_counter(), BatchStats(env_seconds=-self._env_seconds())
         self._server.update(agent_params, model_params)
         pairs = dict(enumerate(self._envs_and_agents, self._first_index))
-        coroutines = {}
         for index, (env, agent) in pairs.items():
-            try:
+            with _naming_env([index]):
                 self._seed_episode(index, env, agent)
-                coroutines[index] = agent.solve(env, **solve_kwargs)
-            except Exception as error:
-                raise episode_error(error, [index]) from error
         with contextlib.ExitStack() as seats:
-            for indices in _like_agents(pairs):
-                group = _form_group(pairs, indices)
-                group.search.offer_network(self._server.dense_model)
-                for seat, index in enumerate(indices):
-                    seats.enter_context(pairs[index][1].seated(group, seat))
-            results = Scheduler(self._server, stats).run(coroutines)
+            together = self._seat_groups(pairs, seats, solve_kwargs)
+            alone: dict[tuple[int, ...], Coroutine[Any]] = {}
+            for index in sorted(pairs.keys() - {i for indices in together for i in indices}):
+                env, agent = pairs[index]
+                with _naming_env([index]):
+                    alone[index,] = agent.solve(env, **solve_kwargs)
+            outcomes = Scheduler(self._server, stats).run(alone | together)
+        results = {index: result for (index,), result in zip(alone, outcomes, strict=False)}
+        for indices, episodes in zip(together, outcomes[len(alone) :], strict=True):
+            results.update(zip(indices, episodes, strict=True))
 
         searches = {
             agent._group.search
@@ -83,7 +102,27 @@ class LocalBatchStepper(BatchStepper):
         stats.env_seconds += self._env_seconds()
         stats.seconds = time.perf_counter() - start
         self.stats = stats
-        return results
+        return [results[index] for index in pairs]
+
+    def _seat_groups(
+        self, pairs: _Pairs, seats: contextlib.ExitStack, solve_kwargs: dict[str, Any]
+    ) -> dict[tuple[int, ...], Coroutine[Any]]:
+        """Seat like agents together. Returns the play of those groups that can run as arrays."""
+        plays = {}
+        if self._hardware.device != "cpu" and any(
+            isinstance(agent, PlanningAgent) and not agent.lockstep for _, agent in pairs.values()
+        ):
+            raise PonderError("An agent that overrides act needs lockstep = True to use the GPU.")
+        for indices in _like_agents(pairs):
+            envs, agents = zip(*(pairs[index] for index in indices), strict=True)
+            with _naming_env(indices):
+                group = PlanningGroup(agents, envs)
+            group.search.run_on(self._hardware, self._server.dense_model)
+            for seat, agent in enumerate(agents):
+                seats.enter_context(agent.seated(group, seat))
+            if can_play_as_arrays(group, agents, solve_kwargs):
+                plays[tuple(indices)] = play_as_arrays(group, agents, **solve_kwargs)
+        return plays
 
     def _release(self) -> None:
         for env, _ in self._envs_and_agents:
@@ -105,7 +144,7 @@ class LocalBatchStepper(BatchStepper):
         return sum(getattr(agent, "env_seconds", 0) for _, agent in self._envs_and_agents)
 
 
-def _like_agents(pairs: dict[int, tuple[Any, Any]]) -> list[list[int]]:
+def _like_agents(pairs: _Pairs) -> list[list[int]]:
     """Sort the agents that can plan in lockstep into groups, by env index."""
     groups: list[tuple[Any, list[int]]] = []
     for index, (env, agent) in pairs.items():
@@ -118,9 +157,11 @@ def _like_agents(pairs: dict[int, tuple[Any, Any]]) -> list[list[int]]:
     return [members for _, members in groups]
 
 
-def _form_group(pairs: dict[int, tuple[Any, Any]], indices: Sequence[int]) -> PlanningGroup:
-    envs, agents = zip(*(pairs[index] for index in indices), strict=True)
+@contextlib.contextmanager
+def _naming_env(indices: Sequence[int]) -> Iterator[None]:
+    """Say in which of these envs an error arose: the one that it blames, or else the first."""
     try:
-        return PlanningGroup(agents, envs)
+        yield
     except Exception as error:
-        raise episode_error(error, [indices[blamed_seat(error) or 0]]) from error
+        seat = blamed_seat(error) if len(indices) > 1 else 0
+        raise episode_error(error, [indices[seat or 0]]) from error

@@ -14,8 +14,10 @@ from ponder.errors import blamed_seat, episode_error
 
 @dataclasses.dataclass(eq=False)
 class _Episode:
+    """One env's episode, or those of a group's envs, by seat."""
+
     coroutine: Coroutine[Any]
-    env_index: int
+    env_indices: tuple[int, ...]
     result: Any = None
 
 
@@ -40,9 +42,9 @@ class Scheduler:
         self._waiting: dict[PlanningGroup, list[tuple[_Episode, MoveRequest]]] = {}
         self._planning: dict[PlanningGroup, _Plan] = {}
 
-    def run(self, coroutines: dict[int, Coroutine[Any]]) -> list[Any]:
-        """Return the results of the coroutines, which are given by env index."""
-        episodes = [_Episode(coroutine, index) for index, coroutine in coroutines.items()]
+    def run(self, coroutines: dict[tuple[int, ...], Coroutine[Any]]) -> list[Any]:
+        """Return the results of the coroutines, which are given by the envs that they play."""
+        episodes = [_Episode(coroutine, indices) for indices, coroutine in coroutines.items()]
         try:
             for episode in episodes:
                 self._resume(episode, None)
@@ -97,7 +99,8 @@ class Scheduler:
 
 def _suspects(task: _Task, error: Exception) -> list[int]:
     if isinstance(task, _Episode):
-        return [task.env_index]
-    if (seat := blamed_seat(error)) is not None and seat in task.episodes:
-        return [task.episodes[seat].env_index]
-    return sorted(episode.env_index for episode in task.episodes.values())
+        by_seat = dict(enumerate(task.env_indices))
+    else:
+        by_seat = {seat: episode.env_indices[0] for seat, episode in task.episodes.items()}
+    seat = blamed_seat(error)
+    return [by_seat[seat]] if seat in by_seat else sorted(by_seat.values())

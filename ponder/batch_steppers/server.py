@@ -63,8 +63,8 @@ class RequestServer:
     def add_direct_use(self, stats: BatchStats) -> None:
         """Count what searches did with `dense_model`."""
         if self._dense:
-            calls, rows, seconds = self._dense.take_use()
-            stats.network_calls += calls
+            rows, seconds = self._dense.take_use()
+            stats.network_calls += rows
             stats.network_rows += rows
             stats.network_seconds += seconds
 

@@ -57,6 +57,17 @@ class DiscreteActions:
         parts = np.reshape(np.unravel_index(index, self.shape), self.space.shape or ())
         return (parts + self._start).astype(self.space.dtype)
 
+    def decode_all(self, indices: NDArray[Any]) -> NDArray[Any]:
+        """Return the env's actions for [n] numbers, stacked."""
+        if self._is_scalar:
+            return self._start + indices
+        parts = np.stack(np.unravel_index(indices, self.shape), axis=1)
+        return (parts.reshape(-1, *self.space.shape or ()) + self._start).astype(self.space.dtype)
+
+    def as_played(self, indices: NDArray[Any]) -> NDArray[Any]:
+        """Return what `encode` would make of the decoded actions."""
+        return indices
+
     def encode(self, action: Any) -> int:
         """Return the number of one of the env's actions."""
         try:
@@ -133,6 +144,14 @@ class ContinuousActions:
     def decode(self, row: Any) -> Any:
         """Return the env's action for a row."""
         return np.array(row, self.space.dtype).reshape(self.space.shape)
+
+    def decode_all(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """Return the env's actions for [n, size], stacked."""
+        return rows.astype(self.space.dtype).reshape(len(rows), *self.space.shape or ())
+
+    def as_played(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """Return what `encode` would make of the decoded actions."""
+        return rows.astype(self.space.dtype).astype(self.dtype)
 
     def encode(self, action: Any) -> NDArray[Any]:
         """Return the row, [size], of one of the env's actions."""

@@ -117,8 +117,7 @@ class CompiledEnv(ModelEnv):
             state, observation, reward, terminated = self._advance(encoded, stream)
         self._state = state
         self.elapsed_steps += 1
-        limit = self.max_episode_steps
-        truncated = limit is not None and self.elapsed_steps >= limit
+        truncated = self._is_out_of_time()
         info = self.step_info(terminated, truncated)
         return _unboxed(observation), reward, terminated, truncated, info
 
@@ -154,6 +153,9 @@ class CompiledEnv(ModelEnv):
         state, observation = self.state.copy(), self._blank_observation()
         reward, ended = self._call("transition", state, action, self.params, stream, observation)
         return state, observation, reward, ended
+
+    def _is_out_of_time(self) -> bool:
+        return self.max_episode_steps is not None and self.elapsed_steps >= self.max_episode_steps
 
     def _observation(self) -> Any:
         observation = self._blank_observation()

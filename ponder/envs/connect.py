@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from ponder._jit import inlined
 from ponder.envs.compiled import CompiledGame
 from ponder.errors import require_count
 from ponder.streams import Stream
@@ -24,11 +25,20 @@ class Rules(NamedTuple):
     gravity: bool
 
 
+@inlined
+def _bit(action: int, rules: Rules) -> int:
+    """The bit of an action's cell, or of the top one of its column."""
+    row, column = (0, action) if rules.gravity else divmod(action, rules.width)
+    return 1 << column * (rules.height + 1) + row + 1
+
+
 class LineGame(CompiledGame):
     """The first to make a line wins 1. A full board is a draw.
 
-    A state is the cells from the top left (0 for empty, else the player + 1), and then the number
-    of moves made. An observation is [height, width, 2]: the mover's pieces, and the other's.
+    A state is two bitboards, the mover's pieces and the other's, and the number of moves made.
+    Cell (row, column), from the top left, is bit `column × (height + 1) + row + 1`; the spare bit
+    above each column keeps lines from wrapping. An observation is [height, width, 2]: the mover's
+    pieces, and the other's.
 
     Args:
         max_opening_moves: An episode begins after up to this many random moves, which varies
@@ -47,8 +57,8 @@ class LineGame(CompiledGame):
         self.observation_space = spaces.Box(0, 1, (height, width, 2), np.uint8)
         self.action_space = spaces.Discrete(width if gravity else height * width)
 
-    def initial_state(self) -> NDArray[np.int8]:
-        self.state = np.zeros(self.rules.height * self.rules.width + 1, np.int8)
+    def initial_state(self) -> NDArray[np.int64]:
+        self.state = np.zeros(3, np.int64)
         for _ in range(self.np_random.integers(self._max_opening_moves + 1)):
             action = self.np_random.choice(np.flatnonzero(self.action_masks()))
             state, _, _, is_over = self._advance(int(action), np.zeros(1, np.uint64))
@@ -59,39 +69,43 @@ class LineGame(CompiledGame):
 
     @staticmethod
     def transition(
-        state: NDArray[np.int8], action: int, params: Rules, stream: Stream
+        state: NDArray[np.int64], action: int, params: Rules, stream: Stream
     ) -> tuple[float, bool]:
         height, width, line, gravity = params
-        row, column = divmod(action, width)
-        while gravity and row + 1 < height and not state[(row + 1) * width + column]:
-            row += 1
-        piece = state[row * width + column] = 1 + state[-1] % 2
-        state[-1] += 1
-        for down, right in ((0, 1), (1, 0), (1, 1), (1, -1)):
-            length = 1
-            for way in (1, -1):
-                y, x = row + way * down, column + way * right
-                while 0 <= y < height and 0 <= x < width and state[y * width + x] == piece:
-                    length, y, x = length + 1, y + way * down, x + way * right
-            if length >= line:
-                return 1.0, True
-        return 0.0, state[-1] == height * width
+        bit = _bit(action, params)
+        if gravity:  # Above the column's top piece, or above the spare bit beneath it.
+            below = (state[0] | state[1] | bit << height) & -bit
+            bit = (below & -below) >> 1
+        pieces = state[0] | bit
+        state[0], state[1] = state[1], pieces
+        state[2] += 1
+        down, across, rising, falling = pieces, pieces, pieces, pieces
+        for _ in range(line - 1):
+            down &= down >> 1
+            across &= across >> height + 1
+            rising &= rising >> height
+            falling &= falling >> height + 2
+        if down | across | rising | falling:
+            return 1.0, True
+        return 0.0, state[2] == height * width
 
     @staticmethod
-    def observe(state: NDArray[np.int8], params: Rules, observation: NDArray[np.uint8]) -> None:
-        own = 1 + state[-1] % 2
-        for cell in range(len(state) - 1):
-            observation[2 * cell] = state[cell] == own
-            observation[2 * cell + 1] = state[cell] == 3 - own
+    def observe(state: NDArray[np.int64], params: Rules, observation: NDArray[np.uint8]) -> None:
+        for row in range(params.height):
+            for column in range(params.width):
+                cell, shift = row * params.width + column, column * (params.height + 1) + row + 1
+                observation[2 * cell] = state[0] >> shift & 1
+                observation[2 * cell + 1] = state[1] >> shift & 1
 
     @staticmethod
-    def mask_actions(state: NDArray[np.int8], params: Rules, mask: NDArray[np.bool_]) -> None:
-        for action in range(len(mask)):  # A column's number is also that of its top cell.
-            mask[action] = state[action] == 0
+    def mask_actions(state: NDArray[np.int64], params: Rules, mask: NDArray[np.bool_]) -> None:
+        taken = state[0] | state[1]
+        for action in range(len(mask)):
+            mask[action] = not taken & _bit(action, params)
 
     @staticmethod
-    def player_to_move(state: NDArray[np.int8], params: Rules) -> int:
-        return int(state[-1] % 2)
+    def player_to_move(state: NDArray[np.int64], params: Rules) -> int:
+        return int(state[2] & 1)
 
     def get_action_meanings(self) -> list[str]:
         """Name the actions as the text board numbers them, from 1."""
@@ -99,7 +113,7 @@ class LineGame(CompiledGame):
 
     def render(self) -> Any:
         """Draw the board as text, where player 0 is X, or as a picture."""
-        board = self.state[:-1].reshape(self.rules.height, self.rules.width)
+        board = self._observation() @ np.roll([1, 2], self.to_play())  # The player + 1, or 0.
         if self.render_mode == "ansi":
             names = np.reshape(self.get_action_meanings(), (-1, self.rules.width))
             empty = "." if self.rules.gravity else names

@@ -17,6 +17,7 @@ from ponder._jit import inlined, kernel
 from ponder.data import TensorSignature
 from ponder.data.nested import Nest
 from ponder.networks._simd import add, at_least, load, multiply_add, store, zeros
+from ponder.networks.encoding import Encoder
 
 Float32s = NDArray[np.float32]
 
@@ -71,13 +72,25 @@ def padded(size: int) -> int:
     return -(-size // NARROW) * NARROW
 
 
+class DenseArrays(NamedTuple):
+    """A dense model as kernels read it."""
+
+    program: NDArray[np.int64]  # [n_operations, 6]
+    weights: Float32s
+    columns: NDArray[np.int64]  # Where the outputs lie in the scratch row.
+    # How an observation becomes an input row: scaled, or with each label made one-hot.
+    scale: np.float32
+    first_label: int
+    n_labels: int
+
+
 class DenseModel:
     """A layout with its weights packed for the kernel.
 
     Attributes:
-        arrays: The program, the weights and the scratch columns of the outputs.
-        raw_shape: The shape of an observation that only needs to be multiplied by
-            `raw_scale` to be an input row, or None if inputs need more encoding.
+        raw_shape: The shape of the observations that `run_observation` takes, or None if
+            they are nested.
+        scratch_size: The length of the row that holds every activation.
     """
 
     def __init__(
@@ -89,56 +102,59 @@ class DenseModel:
         rows = [(op.kind, *op.source, *op.target, next(offsets)) for op in layout.operations]
         packed = _aligned(sum(sizes))
         columns = np.concatenate([np.arange(size) + at for at, size in layout.outputs])
-        self.arrays = np.array(rows, np.int64).reshape(-1, 6), packed, columns
+        tensor = input_signature if isinstance(input_signature, TensorSignature) else None
+        self.raw_shape = tensor and tensor.shape
+        labels = (tensor and tensor.categories) or range(0)
+        self.arrays = DenseArrays(
+            np.array(rows, np.int64).reshape(-1, 6),
+            packed,
+            columns,
+            np.float32(tensor.scale if tensor else 1),
+            labels.start,
+            len(labels),
+        )
         self.output_shapes = layout.output_shapes
-        self._scratch_size = layout.scratch_size + max(
+        self.scratch_size = layout.scratch_size + max(
             (op.source.size for op in layout.operations), default=0
         )
         stops = np.cumsum([span.size for span in layout.outputs]).tolist()
         self._heads = list(zip([0, *stops], stops, layout.output_shapes, strict=False))
-        self.raw_shape, self.raw_scale = None, 1.0
-        if isinstance(input_signature, TensorSignature) and not input_signature.categories:
-            self.raw_shape, self.raw_scale = (input_signature.shape, input_signature.scale)
-        self._calls = self._rows = 0
+        self._signature = input_signature
+        self._rows, self._serial_rows = 0, 0.0
         self.load(weights)
 
     def load(self, weights: Sequence[np.ndarray]) -> None:
         """Take other weights for the same layout."""
         if self._operations:
-            self.arrays[1][:] = np.concatenate([_pack(op, weights) for op in self._operations])
-
-    def new_scratch(self) -> Float32s:
-        """Allocate a row for `forward`."""
-        return np.empty(self._scratch_size, np.float32)
+            self.arrays.weights[:] = np.concatenate([_pack(op, weights) for op in self._operations])
 
     def predict(self, inputs: Sequence[Float32s]) -> list[Float32s]:
         """Map encoded inputs [n, ...] to one array for each output."""
         n = len(inputs[0])
         flat = [batch.reshape(n, math.prod(batch.shape[1:])) for batch in inputs]
         rows = np.concatenate(flat, axis=1)
-        output = np.empty((n, len(self.arrays[2])), np.float32)
-        _predict(*self.arrays, rows, self.new_scratch(), output)
+        output = np.empty((n, len(self.arrays.columns)), np.float32)
+        _predict(*self.arrays[:3], rows, np.empty(self.scratch_size, np.float32), output)
         return [output[:, a:b].reshape(n, *shape) for a, b, shape in self._heads]
 
-    def count_use(self, n_calls: int, n_rows: int, example: np.ndarray) -> None:
-        """Note the work of a kernel that ran `forward` for itself, and one row that it read."""
+    def count_use(self, n_rows: int, overlap: float, example: np.ndarray) -> None:
+        """Note the rows that kernels ran, `overlap` at a time, and a batch of one like them."""
         self._example = example
-        self._calls += n_calls
         self._rows += n_rows
+        self._serial_rows += n_rows / overlap
 
-    def take_use(self) -> tuple[int, int, float]:
-        """Return the calls, rows and seconds counted since the last time.
+    def take_use(self) -> tuple[int, float]:
+        """Return the rows and seconds counted since the last time.
 
         A kernel has no clock, so the seconds are estimated by timing some rows here.
         """
-        calls, rows, self._calls, self._rows = self._calls, self._rows, 0, 0
-        if not rows:
-            return 0, 0, 0.0
+        rows, serial_rows, self._rows, self._serial_rows = self._rows, self._serial_rows, 0, 0.0
+        if not serial_rows:
+            return rows, 0.0
         # A real row, because zeros cost less.
-        row = self._example.astype(np.float32) * np.float32(self.raw_scale)
-        sample = [row[None].repeat(min(rows, 128), axis=0)]
+        sample = Encoder(self._signature)(self._example.repeat(min(rows, 128), axis=0))
         seconds = min(timeit.repeat(lambda: self.predict(sample), number=1, repeat=2))
-        return calls, rows, seconds * rows / len(sample[0])
+        return rows, seconds * serial_rows / len(sample[0])
 
 
 def _pack(operation: Operation, weights: Sequence[np.ndarray]) -> Float32s:
@@ -191,6 +207,22 @@ def _predict(
         forward(program, weights, scratch)
         for column in range(len(columns)):
             output[row, column] = scratch[columns[column]]
+
+
+@inlined
+def run_observation(model: DenseArrays, observation: NDArray[Any], scratch: Float32s) -> bool:
+    """Encode a flat observation as `Encoder` does, and run it. False if a label is unknown."""
+    n_labels = model.n_labels
+    for index in range(0 if n_labels else len(observation)):
+        scratch[index] = np.float32(observation[index]) * model.scale
+    for index in range(len(observation) if n_labels else 0):
+        label = np.int64(observation[index]) - model.first_label
+        if label < 0 or label >= n_labels:
+            return False
+        for other in range(n_labels):
+            scratch[index * n_labels + other] = other == label
+    forward(model.program, model.weights, scratch)
+    return True
 
 
 @inlined

@@ -11,11 +11,21 @@ from gymnasium import Space
 from ponder.data.actions import Actions
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import NetworkSignature
+from ponder.errors import PonderError
 from ponder.models.base import Model, Positions
 from ponder.networks.dense import DenseModel
 
 # Entered around each pass, for callbacks.
 PassContext = Callable[[], AbstractContextManager[Any]]
+# Gives the agent's network in a form that a kernel can run, if it has one.
+DenseSource = Callable[[], DenseModel | None]
+
+
+class Hardware(NamedTuple):
+    """Where compiled searches run. `n_threads` of None is one for each core."""
+
+    device: str = "cpu"
+    n_threads: int | None = 1
 
 
 class Decisions(NamedTuple):
@@ -32,7 +42,10 @@ class Search(abc.ABC):
         streams: [n_seats] Each seat's random stream.
         n_passes: How many passes have been run, over all seats.
         total_depth: The sum of those passes' depths.
+        may_use_envs: Whether users' code may reach the model's envs while it plans.
     """
+
+    may_use_envs = False
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -40,8 +53,10 @@ class Search(abc.ABC):
         self.n_passes = 0
         self.total_depth = 0
 
-    def offer_network(self, dense_model: Callable[[], DenseModel | None]) -> None:  # noqa: B027
-        """Be told how to get the agent's network, to run it without yielding."""
+    def run_on(self, hardware: Hardware, dense_model: DenseSource) -> None:
+        """Be told what it may use, and how to get the agent's network without yielding."""
+        if hardware.device != "cpu":
+            raise PonderError("Only tree searches can run on the GPU.")
 
     def begin_episode(self, seat: int, seed: int) -> None:
         """Forget a seat's past, and restart its random stream."""

@@ -13,6 +13,7 @@ from ponder.errors import PonderWarning
 from ponder.models.base import Model, Positions
 
 MAX_RETRIES = 256
+N_WALKS, WALK_LENGTH = 16, 16
 
 _warned_about: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
@@ -26,22 +27,27 @@ class DeterminismCheck:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._retries_left = 0 if id(model.envs[0]) in _warned_about else MAX_RETRIES
-        self._suspicious = True
 
-    def wants_to_look(self) -> bool:
-        """Tell whether the next move should be run where `inspect` can see its steps."""
-        looks, self._suspicious = self._suspicious and self._retries_left > 0, False
-        return looks
-
-    def note_draws(self) -> None:
-        """Learn that steps drew random numbers."""
-        self._suspicious = True
+    def wander(self, roots: Positions) -> Coroutine[None]:
+        """Check random walks from the roots, for a search whose own steps cannot be seen."""
+        if self._retries_left <= 0:
+            return
+        model, now = self._model, roots.take(np.arange(N_WALKS) % len(roots.seats))
+        self._retries_left -= 1
+        rngs = np.array(streams.derive_seeds(self._retries_left, n=N_WALKS), np.uint64)
+        for _ in range(WALK_LENGTH):
+            now = now.take((model.steps_left(now) > 0) & now.masks.any(axis=1))
+            if not len(walks := np.arange(len(now.seats))) or self._retries_left <= 0:
+                return
+            actions = model.actions.draw(rngs, walks, now.masks)
+            step = now.seats, now.depths, now.states, actions, streams.draw_seeds(rngs, walks)
+            now = yield from model.step(*step)
+            yield from self.inspect(step, now)
 
     def inspect(self, step: tuple[Any, ...], reached: Positions) -> Coroutine[None]:
         """Check the results of `model.step(*step)`."""
         if self._retries_left <= 0 or not reached.by_chance.any():
             return
-        self.note_draws()
         rows = np.flatnonzero(reached.by_chance)
         self._retries_left -= len(rows)
         seats, depths, states, actions, seeds = (part[rows] for part in step)

@@ -84,7 +84,8 @@ class RolloutNewLeafRater(NewLeafRater):
             discount,
             streams.draw_seeds(seeds, rows),
         )
-        return Ratings(rollouts.returns.reshape(len(seeds), -1).mean(axis=1))
+        totals = rollouts.returns.reshape(len(seeds), -1).cumsum(axis=1)[:, -1]  # As a kernel adds.
+        return Ratings(totals / self.n_rollouts)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -169,6 +170,11 @@ class PolicyValueNewLeafRater(NewLeafRater):
         signature = self.network_output(model.actions.n)
         values, logits = read_outputs(output, signature, leaves.seats)
         return Ratings(values.ravel(), logits=logits)
+
+
+def is_built_in(rater: NewLeafRater) -> bool:
+    """Tell whether a rater's class is Ponder's own."""
+    return type(rater).__module__.startswith("ponder.")
 
 
 def _values(positions: Positions) -> Coroutine[Floats]:

@@ -20,6 +20,7 @@ from ponder.envs.model_env import reset_env
 from ponder.envs.stack import layers_of, turn_reader
 from ponder.errors import PonderError, require_count
 from ponder.networks.keras_network import dense_model_of
+from ponder.planners.base import Hardware
 from ponder.runner.runner import Runner, evaluation_seed
 from ponder.runner.runs import open_runner
 from ponder.streams import derive_seeds
@@ -44,7 +45,7 @@ class Player(NamedTuple):
         agent = self.agent
         result_of(agent.reset(env, observation), self.network)
         if isinstance(agent, PlanningAgent) and agent.lockstep and agent._group and self.network:
-            agent._group.search.offer_network(functools.partial(dense_model_of, self.network))
+            agent._group.search.run_on(Hardware(), functools.partial(dense_model_of, self.network))
 
     def act(self, observation: Any) -> tuple[Any, Any]:
         """Return an action and its `agent_info`."""

@@ -200,7 +200,7 @@ def test_a_dropped_stepper_frees_its_trees_at_once():
     try:
         with LocalBatchStepper(CartPole, agents.StochasticMCTSAgent, None, 2) as stepper:
             stepper.run_episode_batch(None, time_limit=2)
-        nodes = weakref.ref(stepper._envs_and_agents[0][1]._group.search._forest.nodes)
+        nodes = weakref.ref(stepper._envs_and_agents[0][1]._group.search.store.forest.nodes)
         del stepper
         assert nodes() is None
     finally:

@@ -52,7 +52,7 @@ def _cheapest(tree: Tree, node: Record) -> int:
 
 @inlined
 def _reprice_path(tree: Tree) -> None:
-    for depth in range(tree.head.depth, 0, -1):
+    for depth in range(tree.walk.depth, 0, -1):
         cost = math.inf
         for index in edge_range(tree.nodes[tree.path[depth].node]):
             cost = min(cost, tree.edges[index].cost)
@@ -62,24 +62,24 @@ def _reprice_path(tree: Tree) -> None:
 @inlined
 def _select(tree: Tree, settings: Settings) -> tuple[int, int]:
     """A pass goes on until it meets a new state, or a goal."""
-    head = tree.head
-    if head.last_edge != NONE:
-        edge, head.last_edge = head.last_edge, NONE
-        if head.n_nodes > head.n_nodes_before or _is_goal(tree, settings, tree.edges[edge]):
-            descend(tree, edge, head.last_child)
+    head, walk = tree.head, tree.walk
+    if walk.last_edge != NONE:
+        edge, walk.last_edge = walk.last_edge, NONE
+        if head.n_nodes > walk.n_nodes_before or _is_goal(tree, settings, tree.edges[edge]):
+            descend(tree, edge, walk.last_child)
             return 0, 0
         tree.edges[edge].cost = math.inf
         _reprice_path(tree)
-        head.depth = 0
+        walk.depth = 0
     while not tree.nodes[head.root].proven:
         index = _cheapest(tree, path_end(tree))
         if index == NONE:  # Only at the root: every state has been met.
             break
         if not tree.edges[index].n_outcomes:
-            head.n_nodes_before = head.n_nodes
+            walk.n_nodes_before = head.n_nodes
             return index, 1
         descend(tree, index, tree.outcomes[tree.edges[index].first_outcome].child)
-    head.passes_left = 1
+    head.passes_left = 0
     return 0, 0
 
 
@@ -91,16 +91,16 @@ def _is_goal(tree: Tree, settings: Settings, edge: Record) -> bool:
 
 @inlined
 def _backup(tree: Tree, settings: Settings) -> None:
-    head = tree.head
-    if not head.depth:
+    head, walk = tree.head, tree.walk
+    if not walk.depth:
         return
-    last = tree.path[head.depth - 1]
-    others = _cost_besides_surprise(settings, tree.nodes[last.node], head.depth - 1)
-    _price_edges(tree, settings, path_end(tree), head.depth, tree.edges[last.edge].cost - others)
+    last = tree.path[walk.depth - 1]
+    others = _cost_besides_surprise(settings, tree.nodes[last.node], walk.depth - 1)
+    _price_edges(tree, settings, path_end(tree), walk.depth, tree.edges[last.edge].cost - others)
     _reprice_path(tree)
 
     worth = path_end(tree).rating
-    for depth in range(head.depth - 1, -1, -1):
+    for depth in range(walk.depth - 1, -1, -1):
         node, edge = tree.nodes[tree.path[depth].node], tree.edges[tree.path[depth].edge]
         worth = tree.outcomes[edge.first_outcome].reward + settings.discount * worth
         edge.quality = max(edge.quality, worth) if edge.visits else worth
@@ -110,7 +110,7 @@ def _backup(tree: Tree, settings: Settings) -> None:
     found = _is_goal(tree, settings, tree.edges[last.edge])
     if found or worth > head.high:
         tree.nodes[head.root].proven, head.high = found, worth
-        for depth in range(head.depth):
+        for depth in range(walk.depth):
             for index in edge_range(tree.nodes[tree.path[depth].node]):
                 tree.edges[index].proven = index == tree.path[depth].edge
 

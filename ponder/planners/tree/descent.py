@@ -38,12 +38,12 @@ def descent_by(choose: Callable[[Tree, Settings, Record], int]) -> Callable[...,
 
     @inlined
     def select(tree: Tree, settings: Settings) -> tuple[int, int]:
-        head = tree.head
-        if head.last_edge != NONE:
-            descend(tree, head.last_edge, head.last_child)
-            head.leaves_left -= head.last_was_new
-            head.last_edge = NONE
-        while head.leaves_left and can_descend(tree) and path_end(tree).n_edges:
+        walk = tree.walk
+        if walk.last_edge != NONE:
+            descend(tree, walk.last_edge, walk.last_child)
+            walk.leaves_left -= walk.last_was_new
+            walk.last_edge = NONE
+        while walk.leaves_left and can_descend(tree) and path_end(tree).n_edges:
             index = choose(tree, settings, path_end(tree))
             if _needs_sample(tree.edges[index]):
                 return index, 1
@@ -78,7 +78,7 @@ def backup(tree: Tree, settings: Settings) -> None:
     leaf = path_end(tree)
     if leaf.status == OPEN and leaf.n_edges == 0:  # No legal action, so no reward.
         leaf.value = 0.0
-    for depth in range(tree.head.depth - 1, -1, -1):
+    for depth in range(tree.walk.depth - 1, -1, -1):
         step = tree.path[depth]
         node = tree.nodes[step.node]
         node.visits += 1

@@ -28,18 +28,18 @@ def _prepare(tree: Tree, settings: Settings) -> None:
 
 @inlined
 def _select(tree: Tree, settings: Settings) -> tuple[int, int]:
-    head = tree.head
+    walk = tree.walk
     while can_descend(tree):
         node = path_end(tree)
         if not _is_expanded(tree, node):
-            head.leaves_left -= 1
+            walk.leaves_left -= 1
             return node.first_edge, node.n_edges
         edge = _best_edge(tree, settings, node, settings.avoid_loops)
         if edge == NONE:
-            head.dead_end = True
+            walk.dead_end = True
             break
         descend(tree, edge, _outcome(tree, edge).child)
-        if head.leaves_left == 0:
+        if walk.leaves_left == 0:
             break
     return 0, 0
 
@@ -47,10 +47,10 @@ def _select(tree: Tree, settings: Settings) -> tuple[int, int]:
 @inlined
 def _backup(tree: Tree, settings: Settings) -> None:
     value = path_end(tree).value
-    if tree.head.dead_end:
+    if tree.walk.dead_end:
         value = settings.dead_end_value
         _add_sample(path_end(tree), value)
-    for depth in range(tree.head.depth - 1, -1, -1):
+    for depth in range(tree.walk.depth - 1, -1, -1):
         step = tree.path[depth]
         value = _outcome(tree, step.edge).reward + settings.discount * value
         _add_sample(tree.nodes[step.node], value)
@@ -79,7 +79,7 @@ def _best_edge(tree: Tree, settings: Settings, node: Record, avoid_path: bool) -
     best, best_quality, n_ties = NONE, -math.inf, 0
     for edge in edge_range(node):
         quality = _refresh(tree, settings, edge)
-        if avoid_path and tree.nodes[_outcome(tree, edge).child].mark == tree.head.mark:
+        if avoid_path and tree.nodes[_outcome(tree, edge).child].mark == tree.walk.mark:
             continue
         wins, n_ties = beats(tree, quality, best_quality, n_ties)
         if wins:

@@ -11,7 +11,8 @@ from ponder.data.requests import Coroutine
 from ponder.errors import PonderError, require_count
 from ponder.models.base import Ints, Model, Positions
 from ponder.planners.base import Decisions, PassContext
-from ponder.planners.tree.search import TreePlanner, TreeSearch
+from ponder.planners.tree.planner import TreePlanner
+from ponder.planners.tree.search import TreeSearch
 from ponder.planners.tree.view import TreeView
 
 
@@ -85,15 +86,16 @@ class LineSearch(TreeSearch):
         """Fill the seats' lines, and return how many states each search met."""
         n_passes = self.n_passes
         yield from super().plan(roots, each_pass)
-        n_nodes = self._forest.heads["n_nodes"][roots.seats]
+        n_nodes = self.store.forest.heads["n_nodes"][roots.seats]
         self.n_passes = n_passes + int(n_nodes.sum()) - len(n_nodes)  # It stops at a goal.
         self._n_searches[roots.seats] += 1
+        self.fetch_trees(roots.seats.tolist())
         for seat in roots.seats.tolist():
             self._lines[seat].extend(self._best_line(seat))
         return n_nodes
 
     def _best_line(self, seat: int) -> list[_Move]:
-        forest, line = self._forest, []
+        forest, line = self.store.forest, []
         nodes, edges, children = (
             forest.nodes[seat],
             forest.edges[seat],

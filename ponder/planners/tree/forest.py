@@ -31,7 +31,7 @@ NODE = _record(
     visits="i4",  # Its rating counts as the first.
     first_edge="i4",
     n_edges="i4",
-    mark="i4",  # Equal to the head's `mark` while it is on the current path.
+    mark="i4",  # Equal to a walk's `mark` while it is on that walk's path.
     salt="u4",  # Fixes which continuous actions its edges stand for.
     status="i1",
     player="i1",  # Who is to move. Its value and its edges' qualities are theirs.
@@ -46,6 +46,7 @@ EDGE = _record(
     n_outcomes="i4",
     n_samples="i4",  # How often the model has been stepped here.
     cost="f4",  # For best-first search: that of the cheapest untried edge from here on.
+    pending="i2",  # How many passes through it are waiting for their leaves.
     by_chance="?",
     has_quality="?",
     proven="?",  # Its quality is exact; or it is on a best-first search's best line.
@@ -59,11 +60,15 @@ HEAD = _record(
     n_outcomes="i8",
     horizon="i8",
     played="i8",  # The root edge that was chosen last.
+    salt="i8",  # The root's.
     low="f8",  # The range of the qualities seen.
     high="f8",
     total_depth="i8",
-    # The pass under way, which pauses whenever it needs the model.
-    passes_left="i8",
+    passes_left="i8",  # Those not yet begun.
+    last_mark="i8",
+)
+# A pass, which pauses whenever it needs the model. A tree has one in each of its lanes.
+WALK = _record(
     leaves_left="i8",
     depth="i8",
     mark="i8",
@@ -73,6 +78,7 @@ HEAD = _record(
     last_was_new="?",
     looped="?",
     dead_end="?",
+    is_under_way="?",
 )
 
 
@@ -119,27 +125,31 @@ class Forest(NamedTuple):
     nodes: Records  # [n_trees, max_nodes]
     edges: Records  # [n_trees, max_nodes * n_actions]
     outcomes: Records  # [n_trees, max_outcomes]
-    paths: Records  # [n_trees, max_nodes + 1]
+    walks: Records  # [n_trees, n_lanes]
+    paths: Records  # [n_trees, n_lanes, max_nodes + 1]
     tables: NDArray[np.int32]  # [n_trees, a power of two] Node + 1, by key; 0 is free.
     root_priors: NDArray[np.float32]  # [n_trees, n_actions] By edge; `prepare` fills it.
+    weights: NDArray[np.float64]  # [n_trees, n_actions] Room for `select` to work in.
     streams: NDArray[np.uint64]  # [n_trees]
 
 
 class Tree(NamedTuple):
-    """One row of a `Forest`."""
+    """One row of a `Forest`, with one of its lanes."""
 
     head: Record
     nodes: Records
     edges: Records
     outcomes: Records
+    walk: Record
     path: Records
     table: NDArray[np.int32]
     root_priors: NDArray[np.float32]
+    weights: NDArray[np.float64]
     stream: NDArray[np.uint64]
 
 
 def tree_layout(
-    max_nodes: int, n_actions: int, graph_mode: bool
+    max_nodes: int, n_actions: int, graph_mode: bool, n_lanes: int = 1
 ) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
     """List the shape and dtype of one tree's part of each array, `streams` apart."""
     n_edges = max_nodes * n_actions
@@ -148,34 +158,38 @@ def tree_layout(
         ((max_nodes,), NODE),
         ((n_edges,), EDGE),
         ((n_edges if graph_mode else max_nodes,), OUTCOME),
-        ((max_nodes + 1,), STEP),
+        ((n_lanes,), WALK),
+        ((n_lanes, max_nodes + 1), STEP),
         ((2 << max_nodes.bit_length() if graph_mode else 1,), np.dtype(np.int32)),
         ((n_actions,), np.dtype(np.float32)),
+        ((n_actions,), np.dtype(np.float64)),
     ]
 
 
 def new_forest(
-    streams: NDArray[np.uint64], max_nodes: int, n_actions: int, graph_mode: bool
+    streams: NDArray[np.uint64], max_nodes: int, n_actions: int, graph_mode: bool, n_lanes: int = 1
 ) -> Forest:
     """Allocate one empty tree for each stream."""
     arrays = [
         np.zeros((len(streams), *shape), dtype)
-        for shape, dtype in tree_layout(max_nodes, n_actions, graph_mode)
+        for shape, dtype in tree_layout(max_nodes, n_actions, graph_mode, n_lanes)
     ]
     return Forest._make([*arrays, streams])
 
 
 @accessor
-def tree_at(forest: Forest, index: int) -> Tree:
+def tree_at(forest: Forest, index: int, lane: int) -> Tree:
     """View one tree."""
     return Tree(
         forest.heads[index],
         forest.nodes[index],
         forest.edges[index],
         forest.outcomes[index],
-        forest.paths[index],
+        forest.walks[index, lane],
+        forest.paths[index, lane],
         forest.tables[index],
         forest.root_priors[index],
+        forest.weights[index],
         forest.streams[index : index + 1],
     )
 
@@ -192,7 +206,7 @@ def open_edges(node: Record, settings: Settings) -> range:
     count = node.n_edges
     if settings.widening_scale:
         allowed = settings.widening_scale * node.visits**settings.widening_exponent
-        count = min(count, math.ceil(allowed))
+        count = min(count, int(math.ceil(allowed)))  # noqa: RUF046 (a float on CUDA)
     return range(node.first_edge, node.first_edge + count)
 
 
@@ -210,7 +224,7 @@ def add_node(tree: Tree, key: int, status: int, mask: NDArray[np.bool_]) -> int:
         if mask[action]:
             edge = tree.edges[head.n_edges]
             edge.action, edge.quality, edge.prior = action, 0.0, 0.0
-            edge.visits = edge.n_outcomes = edge.n_samples = 0
+            edge.visits = edge.pending = edge.n_outcomes = edge.n_samples = 0
             edge.first_outcome = NONE
             edge.by_chance = edge.has_quality = edge.proven = False
             head.n_edges += 1
@@ -256,12 +270,15 @@ def table_slot(tree: Tree, key: int, status: int) -> int:
 
 
 @inlined
-def find_or_add_node(tree: Tree, key: int, status: int, mask: NDArray[np.bool_]) -> int:
-    """Return a graph's node for this state."""
-    slot = table_slot(tree, key, status)
-    if not tree.table[slot]:
-        tree.table[slot] = add_node(tree, key, status, mask) + 1
-    return tree.table[slot] - 1
+def node_for(tree: Tree, settings: Settings, key: int, status: int, mask: NDArray[np.bool_]) -> int:
+    """Add a node for this state, unless the tree is a graph that has one."""
+    slot = table_slot(tree, key, status) if settings.graph_mode else 0
+    if tree.table[slot]:
+        return tree.table[slot] - 1
+    index = add_node(tree, key, status, mask)
+    if settings.graph_mode:
+        tree.table[slot] = index + 1
+    return index
 
 
 @inlined
@@ -274,34 +291,35 @@ def widen_range(tree: Tree, quality: float) -> None:
 @inlined
 def begin_pass(tree: Tree, settings: Settings) -> None:
     """Start a new path at the root."""
-    head = tree.head
-    head.mark = head.mark % 2_000_000_000 + 1
-    head.depth, head.leaves_left = 0, settings.n_leaves_to_expand
-    head.last_edge = NONE
-    head.looped = head.dead_end = False
+    head, walk = tree.head, tree.walk
+    walk.mark = head.last_mark = head.last_mark % 2_000_000_000 + 1
+    walk.depth, walk.leaves_left = 0, settings.n_leaves_to_expand
+    walk.last_edge = NONE
+    walk.looped = walk.dead_end = False
     tree.path[0].node = head.root
-    tree.nodes[head.root].mark = head.mark
+    tree.nodes[head.root].mark = walk.mark
 
 
 @accessor
 def path_end(tree: Tree) -> Record:
     """The node that the current pass has reached."""
-    return tree.nodes[tree.path[tree.head.depth].node]
+    return tree.nodes[tree.path[tree.walk.depth].node]
 
 
 @inlined
 def descend(tree: Tree, edge: int, child: int) -> None:
     """Extend the path."""
-    head = tree.head
-    tree.path[head.depth].edge = edge
-    head.depth += 1
-    tree.path[head.depth].node = child
-    head.looped = tree.nodes[child].mark == head.mark
-    tree.nodes[child].mark = head.mark
+    walk = tree.walk
+    depth, mark = walk.depth, walk.mark
+    walk.looped = tree.nodes[child].mark == mark
+    tree.nodes[child].mark = mark
+    tree.path[depth].edge = edge
+    walk.depth, tree.path[depth + 1].node = depth + 1, child
 
 
 @inlined
 def can_descend(tree: Tree) -> bool:
     """False at the episode's end or time limit, on a proven node and on closing a loop."""
-    head, node = tree.head, path_end(tree)
-    return node.status == OPEN and not node.proven and head.depth < head.horizon and not head.looped
+    walk, node = tree.walk, path_end(tree)
+    has_time = walk.depth < tree.head.horizon
+    return node.status == OPEN and not node.proven and has_time and not walk.looped

@@ -58,9 +58,14 @@ def _quality(edge: Record, completion: Any) -> float:
 
 
 @inlined
+def _sigma(edge: Record, completion: Any) -> float:
+    return (_quality(edge, completion) - completion.low) * completion.gain
+
+
+@inlined
 def _logit(edge: Record, completion: Any) -> float:
     """The edge's logit under the improved policy."""
-    return math.log(_prior(edge)) + (_quality(edge, completion) - completion.low) * completion.gain
+    return math.log(_prior(edge)) + _sigma(edge, completion)
 
 
 @inlined
@@ -76,11 +81,19 @@ def _log_total(tree: Tree, choices: range, completion: Any) -> float:
 
 
 @inlined
+def _visits(edge: Record) -> int:
+    """Passes that are still waiting count, so that the next goes elsewhere."""
+    return edge.visits + edge.pending
+
+
+@inlined
 def _visits_due(n_considered: int, n_passes: int, n_done: int) -> int:
     """How many visits the action that sequential halving takes next has had so far."""
     if n_considered == 1:
         return n_done
-    n_phases, visits = math.ceil(math.log2(n_considered)), 0
+    n_phases = visits = 0
+    while 1 << n_phases < n_considered:
+        n_phases += 1
     while True:
         each = max(1, n_passes // (n_phases * n_considered))
         if n_done < each * n_considered:
@@ -93,10 +106,15 @@ def _visits_due(n_considered: int, n_passes: int, n_done: int) -> int:
 @inlined
 def _best_at_root(tree: Tree, settings: Settings, root: Record, visits: int) -> int:
     """Among the edges with so many visits, the highest improved logit plus noise."""
-    completion = _complete(tree, settings, root)
-    best, best_score, n_ties = NONE, -math.inf, 0
+    best, n_rivals = NONE, 0
     for index in edge_range(root):
-        if tree.edges[index].visits == visits:
+        if _visits(tree.edges[index]) == visits:
+            best, n_rivals = index, n_rivals + 1
+    if n_rivals == 1:
+        return best
+    completion, best_score, n_ties = _complete(tree, settings, root), -math.inf, 0
+    for index in edge_range(root):
+        if _visits(tree.edges[index]) == visits:
             score = (
                 _logit(tree.edges[index], completion) + tree.root_priors[index - root.first_edge]
             )
@@ -115,16 +133,27 @@ def _draw_noise(tree: Tree, settings: Settings) -> None:
 
 @inlined
 def _choose(tree: Tree, settings: Settings, node: Record) -> int:
-    if tree.head.depth == 0:
+    n_begun = node.visits
+    for index in edge_range(node):
+        n_begun += tree.edges[index].pending
+    if tree.walk.depth == 0:
         n_considered = min(settings.max_considered_actions, node.n_edges)
-        due = _visits_due(n_considered, settings.n_passes, node.visits - 1)
+        due = _visits_due(n_considered, settings.n_passes, n_begun - 1)
         return _best_at_root(tree, settings, node, due)
     completion, choices = _complete(tree, settings, node), open_edges(node, settings)
-    log_total = _log_total(tree, choices, completion)
+    # The improved policy is proportional to prior × exp(σ), which needs no logarithm.
+    top, total = -math.inf, 0.0
+    for index in choices:
+        top = max(top, _sigma(tree.edges[index], completion))
+    for index in choices:
+        gap = _sigma(tree.edges[index], completion) - top
+        weight = _prior(tree.edges[index]) * (math.exp(gap) if gap else 1.0)
+        tree.weights[index - node.first_edge] = weight
+        total += weight
     best, best_score, n_ties = NONE, -math.inf, 0
     for index in choices:
-        edge = tree.edges[index]
-        score = math.exp(_logit(edge, completion) - log_total) - edge.visits / node.visits
+        weight = tree.weights[index - node.first_edge]
+        score = weight * n_begun - _visits(tree.edges[index]) * total
         wins, n_ties = beats(tree, score, best_score, n_ties)
         if wins:
             best, best_score = index, score

@@ -1,8 +1,4 @@
-"""The compiled phases of the search loop, each run over a batch of trees.
-
-A round of the loop is `advance`, a model step, `link`, a rating and `store_ratings`.
-Trees need not be at the same pass: each runs on until it needs the model.
-"""
+"""The phases of a search, each over one tree. Every route is built from these."""
 
 import functools
 import math
@@ -12,28 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ponder._jit import inlined, kernel
-from ponder.models.base import TERMINATED, Floats, Ints, Seeds
+from ponder._jit import inlined
+from ponder.models.base import Floats
 from ponder.planners.tree.forest import (
     NONE,
-    Forest,
     Settings,
     Tree,
-    add_node,
     add_outcome,
     begin_pass,
     edge_range,
-    find_or_add_node,
     find_outcome,
-    tree_at,
+    node_for,
     widen_range,
 )
-from ponder.streams import integer, new_seed, scramble
-
-# The rows of a [N_JOB_FIELDS, max_jobs] array of model steps to take.
-SEAT, DEPTH, SLOT, ACTION, EDGE = range(N_JOB_FIELDS := 5)
-# The rows of a [N_LEAF_FIELDS, max_jobs] array of new leaves to rate.
-JOB, NODE = range(N_LEAF_FIELDS := 2)
+from ponder.streams import integer, scramble
 
 
 class Algorithm(NamedTuple):
@@ -54,137 +42,89 @@ class Algorithm(NamedTuple):
     decide: Callable[..., tuple[int, float]]
 
 
-class Kernels(NamedTuple):
-    """An algorithm's phases, over a batch of trees."""
+class TreePhases(NamedTuple):
+    """An algorithm's phases, over one tree.
 
-    prepare: Callable[..., None]
-    advance: Callable[..., int]
-    decide: Callable[..., None]
+    Attributes:
+        begin_move: Readies a rated root.
+        next_edges: Runs a lane's passes until one needs the model, and returns the edges to step
+            as `select` does. Unless it `may_begin` new passes, it only goes on with its own.
+        end_move: Returns the action to play and the root's value, and fills the rest as `decide`.
+    """
+
+    begin_move: Callable[..., None]
+    next_edges: Callable[..., tuple[int, int]]
+    end_move: Callable[..., tuple[int, float]]
 
 
 @functools.cache
-def kernels_for(algorithm: Algorithm) -> Kernels:
-    """Compile the batch loops around an algorithm."""
-    prepare_one, select, backup, decide_one = algorithm
+def phases_of(algorithm: Algorithm) -> TreePhases:
+    """Compile what every route does around an algorithm."""
+    prepare, select, backup, decide = algorithm
 
-    @kernel
-    def prepare(forest: Forest, settings: Settings, seats: Ints) -> None:
-        for seat in seats:
-            tree = tree_at(forest, seat)
-            tree.head.total_depth = 0
-            prepare_one(tree, settings)
-            begin_pass(tree, settings)
+    @inlined
+    def begin_move(tree: Tree, settings: Settings) -> None:
+        tree.head.total_depth = 0
+        prepare(tree, settings)
 
-    @kernel
-    def advance(forest: Forest, settings: Settings, seats: Ints, jobs: Ints, seeds: Seeds) -> int:
-        n_jobs = 0
-        for seat in seats:
-            tree = tree_at(forest, seat)
-            head = tree.head
-            while head.passes_left:
-                first, count = select(tree, settings)
-                for edge in range(first, first + count):
-                    jobs[SEAT, n_jobs], jobs[DEPTH, n_jobs] = seat, head.depth
-                    jobs[SLOT, n_jobs] = seat * len(tree.nodes) + tree.path[head.depth].node
-                    jobs[ACTION, n_jobs] = tree.edges[edge].action
-                    jobs[EDGE, n_jobs] = edge
-                    seeds[n_jobs] = new_seed(tree.stream)
-                    n_jobs += 1
-                if count:
-                    break
-                backup(tree, settings)
-                head.total_depth += head.depth
-                head.passes_left -= 1
+    @inlined
+    def next_edges(tree: Tree, settings: Settings, may_begin: bool) -> tuple[int, int]:
+        head, walk = tree.head, tree.walk
+        while walk.is_under_way or (may_begin and head.passes_left):
+            if not walk.is_under_way:
+                head.passes_left, walk.is_under_way = head.passes_left - 1, True
                 begin_pass(tree, settings)
-        return n_jobs
+            first, count = select(tree, settings)
+            if count:
+                return first, count
+            backup(tree, settings)
+            head.total_depth, walk.is_under_way = head.total_depth + walk.depth, False
+        return 0, 0
 
-    @kernel
-    def decide(
-        forest: Forest,
-        settings: Settings,
-        seats: Ints,
-        actions: Ints,
-        values: Floats,
-        qualities: Floats,
-        histograms: Floats,
-    ) -> None:
-        for row in range(len(seats)):
-            tree = tree_at(forest, seats[row])
-            edge, values[row] = decide_one(tree, settings, qualities[row], histograms[row])
-            tree.head.played, actions[row] = edge, tree.edges[edge].action
+    @inlined
+    def end_move(
+        tree: Tree, settings: Settings, qualities: Floats, histogram: Floats
+    ) -> tuple[int, float]:
+        for action in range(len(qualities)):
+            qualities[action], histogram[action] = math.inf, 0.0
+        begin_pass(tree, settings)  # Leaves only the root marked.
+        edge, value = decide(tree, settings, qualities, histogram)
+        tree.head.played = edge
+        # Qualities are training targets, so illegal actions need a finite one too.
+        worst = math.inf
+        for action in range(len(qualities)):
+            worst = min(worst, qualities[action])
+        for action in range(len(qualities)):
+            qualities[action] = worst if qualities[action] == math.inf else qualities[action]
+        return tree.edges[edge].action, value
 
-    return Kernels(prepare, advance, decide)
+    return TreePhases(begin_move, next_edges, end_move)
 
 
 @inlined
 def record_step(
-    tree: Tree,
-    settings: Settings,
-    edge_index: int,
-    mask: NDArray[np.bool_],
-    key: int,
-    reward: float,
-    status: int,
-    by_chance: bool,
+    tree: Tree, settings: Settings, edge_index: int, mask: NDArray[np.bool_], step: tuple[Any, ...]
 ) -> int:
-    """Count one sample of an edge's outcome, and return the child."""
-    head, edge = tree.head, tree.edges[edge_index]
+    """Count one sample of an edge's outcome. Returns the child if it is a new node, or NONE."""
+    key, reward, status, by_chance, player = step
+    n_nodes = tree.head.n_nodes
+    walk, edge = tree.walk, tree.edges[edge_index]
     if settings.shares_by_depth:
-        key ^= np.int64(scramble(np.uint64(head.depth + 1)))  # type: ignore[assignment]
+        key ^= np.int64(scramble(np.uint64(walk.depth + 1)))
     index = find_outcome(tree, edge, key, status)
-    head.last_was_new = index == NONE
-    if index == NONE and settings.graph_mode:
-        index = add_outcome(tree, edge, find_or_add_node(tree, key, status, mask))
-    elif index == NONE:
-        index = add_outcome(tree, edge, add_node(tree, key, status, mask))
+    walk.last_was_new = index == NONE
+    if index == NONE:
+        index = add_outcome(tree, edge, node_for(tree, settings, key, status, mask))
     outcome = tree.outcomes[index]
     outcome.count += 1
     outcome.reward += (reward - outcome.reward) / outcome.count
     edge.n_samples += 1
     edge.by_chance |= by_chance
-    head.last_edge, head.last_child = edge_index, outcome.child
+    walk.last_edge, walk.last_child = edge_index, outcome.child
+    if outcome.child < n_nodes:
+        return NONE
+    tree.nodes[outcome.child].player = player
     return outcome.child
-
-
-@kernel
-def link(
-    forest: Forest,
-    settings: Settings,
-    jobs: Ints,
-    seeds: Seeds,
-    leaves: Ints,
-    steps: tuple[Any, ...],
-) -> int:
-    """Attach the jobs' results, and list the new leaves that need a rating.
-
-    Leaves get a seed each in `seeds`. `jobs[SLOT]` becomes where to store each job's
-    state: its new node's slot, or the spare one at the end if the node is not new.
-    """
-    masks, keys, rewards, status, by_chance, players = steps
-    n_leaves = 0
-    for job in range(len(keys)):
-        tree = tree_at(forest, jobs[SEAT, job])
-        n_nodes = tree.head.n_nodes
-        child = record_step(
-            tree,
-            settings,
-            jobs[EDGE, job],
-            masks[job],
-            keys[job],
-            rewards[job],
-            status[job],
-            by_chance[job],
-        )
-        if child < n_nodes:
-            jobs[SLOT, job] = forest.nodes.size
-            continue
-        jobs[SLOT, job] = jobs[SEAT, job] * len(tree.nodes) + child
-        tree.nodes[child].player = players[job]
-        if status[job] != TERMINATED:
-            leaves[JOB, n_leaves], leaves[NODE, n_leaves] = job, child
-            seeds[n_leaves] = new_seed(tree.stream)
-            n_leaves += 1
-    return n_leaves
 
 
 @inlined
@@ -211,16 +151,6 @@ def rate_node(tree: Tree, index: int, value: Floats, qualities: Floats, logits: 
         total += edge.prior
     for edge_index in edge_range(node):
         tree.edges[edge_index].prior /= total
-
-
-@kernel
-def store_ratings(
-    forest: Forest, seats: Ints, nodes: Ints, values: Floats, qualities: Floats, logits: Floats
-) -> None:
-    """Rate `nodes[i]` of tree `seats[i]`. Each array is [n, size], or [n, 0]."""
-    for row in range(len(seats)):
-        tree = tree_at(forest, seats[row])
-        rate_node(tree, nodes[row], values[row], qualities[row], logits[row])
 
 
 @inlined

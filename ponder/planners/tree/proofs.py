@@ -20,7 +20,7 @@ def proving_backup(tree: Tree, settings: Settings) -> None:
     leaf = path_end(tree)
     if leaf.status == OPEN and leaf.n_edges == 0:  # No legal action, so no reward.
         leaf.value, leaf.proven = 0.0, True
-    for depth in range(tree.head.depth - 1, -1, -1):
+    for depth in range(tree.walk.depth - 1, -1, -1):
         step = tree.path[depth]
         node = tree.nodes[step.node]
         node.visits += 1

@@ -5,73 +5,51 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from ponder._jit import inlined, kernel
+from ponder._jit import inlined
 from ponder.models.base import OPEN, Ints
 from ponder.planners.tree.forest import (
     NONE,
-    Forest,
     Settings,
     Tree,
-    add_node,
     edge_range,
-    find_or_add_node,
     find_outcome,
+    node_for,
     table_slot,
-    tree_at,
     widen_range,
 )
 
 
-@kernel
-def place_roots(
-    forest: Forest,
-    spare: Forest,
-    settings: Settings,
-    seats: Ints,
-    keys: Ints,
-    masks: NDArray[np.bool_],
-    horizons: Ints,
-    is_new: NDArray[np.bool_],
-    moves: Ints,
-) -> int:
-    """Root each seat's tree at its real state, with room for one move's search.
+@inlined
+def place_root(
+    tree: Tree, spare: Tree, settings: Settings, key: int, mask: NDArray[np.bool_], origins: Ints
+) -> tuple[bool, int]:
+    """Root a tree at the real state, with room for one move's search.
 
-    Sets `is_new` [n] where the root has yet to be rated. Lists the nodes that were
-    renumbered as rows (from, to) of `moves`, counting across the forest, and returns
-    how many there are.
+    Returns whether the root has yet to be rated, and how many nodes were renumbered:
+    node i was `origins[i]`, and its state must follow it.
     """
-    n_moves = 0
-    for row in range(len(seats)):
-        tree = tree_at(forest, seats[row])
-        head = tree.head
-        root = NONE
-        if settings.reuse_subtree and head.n_nodes:
-            root = _find_root(tree, settings, keys[row])
-        if root != NONE and not _edges_match(tree, root, masks[row]):
-            root, head.n_nodes = NONE, 0
-        keeps_all = (
-            settings.graph_mode
-            and settings.reuse_subtree
-            and head.n_nodes
-            and head.n_nodes + settings.nodes_per_move <= len(tree.nodes)
-            and head.n_outcomes + settings.nodes_per_move <= len(tree.outcomes)
-        )
-        if not keeps_all and root == NONE:
-            _clear(tree)
-        elif not keeps_all:
-            _keep_nearest(tree, tree_at(spare, 0), settings, root, moves[n_moves:, 0])
-            for node in range(head.n_nodes):
-                moves[n_moves, 0] += seats[row] * len(tree.nodes)
-                moves[n_moves, 1] = seats[row] * len(tree.nodes) + node
-                n_moves += 1
-            root = 0
-        is_new[row] = root == NONE
-        if root == NONE and settings.graph_mode:
-            root = find_or_add_node(tree, keys[row], OPEN, masks[row])
-        elif root == NONE:
-            root = add_node(tree, keys[row], OPEN, masks[row])
-        head.root, head.horizon, head.played = root, horizons[seats[row]], NONE
-    return n_moves
+    head, root, n_moved = tree.head, NONE, 0
+    if settings.reuse_subtree and head.n_nodes:
+        root = _find_root(tree, settings, key)
+    if root != NONE and not _edges_match(tree, root, mask):
+        root, head.n_nodes = NONE, 0
+    keeps_all = (
+        settings.graph_mode
+        and settings.reuse_subtree
+        and head.n_nodes
+        and head.n_nodes + settings.nodes_per_move <= len(tree.nodes)
+        and head.n_outcomes + settings.nodes_per_move <= len(tree.outcomes)
+    )
+    if not keeps_all and root == NONE:
+        _clear(tree)
+    elif not keeps_all:
+        _keep_nearest(tree, spare, settings, root, origins)
+        root, n_moved = 0, head.n_nodes
+    is_new = root == NONE
+    if is_new:
+        root = node_for(tree, settings, key, OPEN, mask)
+    head.root, head.played, head.salt = root, NONE, tree.nodes[root].salt
+    return is_new, n_moved
 
 
 @inlined

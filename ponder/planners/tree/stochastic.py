@@ -32,22 +32,26 @@ def _compile(selection_rule: SelectionRule) -> tuple[Algorithm, Algorithm]:
 
     @inlined
     def choose(tree: Tree, settings: Settings, node: Record) -> int:
-        head = tree.head
-        scale = 1.0 / (head.high - head.low) if head.high - head.low > 1e-12 else 0.0
+        low, high, at_root = tree.head.low, tree.head.high, tree.walk.depth == 0
+        scale = 1.0 / (high - low) if high - low > 1e-12 else 0.0
         best, best_score, n_ties = NONE, -math.inf, 0
-        choices = open_edges(node, settings)
-        share = node.n_edges / len(choices)  # The open edges get all of the prior.
+        choices, parent_visits = open_edges(node, settings), node.visits
+        # The open edges get all of the prior.
+        share = node.n_edges / len(choices) if settings.widening_scale else 1.0
         untried = 1.0
         if scale and not settings.optimistic:
-            untried = min(max((node.value - head.low) * scale, 0.0), 1.0)
+            untried = min(max((node.value - low) * scale, 0.0), 1.0)
         for index in choices:
             edge = tree.edges[index]
             if edge.proven:
                 continue
-            quality = (edge.quality - head.low) * scale if edge.has_quality else untried
-            prior = edge.prior if head.depth else tree.root_priors[index - node.first_edge]
+            quality = (edge.quality - low) * scale if edge.has_quality else untried
+            visits = edge.visits + edge.pending
+            if edge.pending:  # Virtual loss: until they are back, they count as the worst.
+                quality *= edge.visits / visits
+            prior = tree.root_priors[index - node.first_edge] if at_root else edge.prior
             score = score_of(
-                quality, prior * share, edge.visits, node.visits, settings.exploration_weight
+                quality, prior * share, visits, parent_visits, settings.exploration_weight
             )
             wins, n_ties = beats(tree, score, best_score, n_ties)
             if wins:

@@ -136,7 +136,8 @@ class TreeView:
         edges = self._edges[first : first + count]
         if not count:
             return ()
-        actions = self._actions.actions(self._nodes, [index] * count, edges["action"]).tolist()
+        salts = np.full(count, self._nodes["salt"][index], np.int64)
+        actions = self._actions.actions(salts, edges["action"].astype(np.int64)).tolist()
         return tuple(
             EdgeView(
                 self._actions.decode(action),

@@ -1,0 +1,185 @@
+"""Compiled code around a `CompiledEnv`'s dynamics, for one state and for a batch."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ponder._jit import inlined, kernel
+from ponder.envs.compiled import CompiledEnv, dynamics_of
+from ponder.models.base import OPEN, TERMINATED, Floats, Ints, Seeds
+from ponder.models.keys import hash_row
+from ponder.streams import Stream, fill_point, legal_action, new_seed
+
+
+class Choosing(NamedTuple):
+    """Room to choose an action in: a mask to fill, or a point to draw from a box."""
+
+    mask: NDArray[np.bool_]  # [n_actions]
+    point: NDArray[Any]  # [action_size]
+    low: Floats  # [action_size]
+    high: Floats  # [action_size]
+
+
+class Steps(NamedTuple):
+    """Functions of one state, for kernels to call.
+
+    Attributes:
+        take: `(state, number, point, params, stream)`, as `transition`. A discrete action is
+            the number, and a continuous one the point.
+        roll_out: Plays on from a state, in place. Returns the discounted return, and the
+            weight of the last state's value.
+    """
+
+    take: Callable[..., tuple[float, bool]]
+    observe: Callable[..., None]
+    fill_mask: Callable[..., None]
+    player_to_move: Callable[..., int]
+    roll_out: Callable[..., tuple[float, float]]
+
+
+class BatchKernels(NamedTuple):
+    """Each returns the first row whose numbers are unusable, or -1."""
+
+    describe: Callable[..., int]
+    step: Callable[..., int]
+    roll_out: Callable[..., int]
+
+
+@inlined
+def has_nan(values: NDArray[Any]) -> bool:
+    """Tell whether a row holds NaN."""
+    found = False
+    for index in range(len(values)):
+        found |= values[index] != values[index]
+    return found
+
+
+@inlined
+def copy_row(source: NDArray[Any], target: NDArray[Any]) -> None:
+    """Copy without the temporary array that assigning to a slice may need."""
+    for index in range(len(source)):
+        target[index] = source[index]
+
+
+@functools.cache
+def steps_of(env_class: type[CompiledEnv], continuous: bool) -> Steps:
+    """Compile the functions of one state."""
+    transition, observe, mask_actions, player_to_move = dynamics_of(env_class)
+
+    @inlined
+    def fill_mask(state: NDArray[Any], params: Any, mask: NDArray[np.bool_]) -> None:
+        for action in range(len(mask)):
+            mask[action] = True
+        if not continuous:
+            mask_actions(state, params, mask)
+
+    def take_number(state: Any, number: int, point: Any, params: Any, stream: Stream) -> Any:
+        return transition(state, number, params, stream)
+
+    def take_point(state: Any, number: int, point: Any, params: Any, stream: Stream) -> Any:
+        return transition(state, point, params, stream)
+
+    def next_number(state: Any, params: Any, plan: Any, depth: int, rng: Stream, room: Any) -> int:
+        fill_mask(state, params, room.mask)
+        if plan is not None and depth < len(plan) and room.mask[plan[depth]]:
+            return plan[depth]
+        return legal_action(rng, room.mask)
+
+    def next_point(state: Any, params: Any, plan: Any, depth: int, rng: Stream, room: Any) -> int:
+        if plan is not None and depth < len(plan):
+            copy_row(plan[depth], room.point)
+        else:
+            fill_point(rng, room.low, room.high, room.point)
+        return 0
+
+    take = inlined(take_point if continuous else take_number)
+    next_action = inlined(next_point if continuous else next_number)
+
+    @inlined
+    def roll_out(
+        state: NDArray[Any],
+        params: Any,
+        plan: Any,
+        length: int,
+        discount: float,
+        stream: Stream,
+        step_stream: Stream,
+        room: Choosing,
+    ) -> tuple[float, float]:
+        total, weight, player = 0.0, 1.0, player_to_move(state, params)
+        for depth in range(length):
+            number = next_action(state, params, plan, depth, stream, room)
+            if number < 0:
+                break
+            step_stream[0] = new_seed(stream)
+            reward, ended = take(state, number, room.point, params, step_stream)
+            total += weight * reward
+            weight *= discount
+            if ended:
+                return total, 0.0
+            if player_to_move(state, params) != player:
+                player, weight = 1 - player, -weight
+        return total, weight
+
+    return Steps(take, observe, fill_mask, player_to_move, roll_out)
+
+
+@functools.cache
+def batch_kernels_of(env_class: type[CompiledEnv], continuous: bool) -> BatchKernels:
+    """Compile the loops over a batch. `fields` are those of `Positions`, from `states` on."""
+    transition = dynamics_of(env_class).transition
+    _, observe, fill_mask, player_to_move, roll_out_one = steps_of(env_class, continuous)
+
+    @kernel
+    def describe(params: Any, fields: tuple[Any, ...]) -> int:
+        states, observations, masks, keys, rewards, _, _, players = fields
+        flat = observations.reshape(len(states), observations.size // len(states))
+        for row in range(len(states)):
+            observation = flat[row]
+            observe(states[row], params, observation)
+            fill_mask(states[row], params, masks[row])
+            keys[row], players[row] = hash_row(states[row]), player_to_move(states[row], params)
+            if has_nan(observation) or not math.isfinite(rewards[row]):
+                return row
+        return -1
+
+    @kernel
+    def step(params: Any, actions: Ints, seeds: Seeds, fields: tuple[Any, ...]) -> int:
+        states, _, _, _, rewards, status, by_chance, _ = fields
+        for row in range(len(states)):
+            seed = seeds[row]
+            stream = seeds[row : row + 1]
+            rewards[row], ended = transition(states[row], actions[row], params, stream)
+            status[row] = TERMINATED if ended else OPEN
+            by_chance[row] = stream[0] != seed
+        return describe(params, fields)
+
+    @kernel
+    def roll_out(
+        params: Any,
+        states: NDArray[Any],
+        lengths: Ints,
+        plans: Ints,
+        discount: float,
+        seeds: Seeds,
+        step_stream: Seeds,
+        room: Choosing,
+        *result: Any,
+    ) -> int:
+        returns, weights, observations = result
+        for row in range(len(states)):
+            state, stream = states[row], seeds[row : row + 1]
+            returns[row], weights[row] = roll_out_one(
+                state, params, plans[row], lengths[row], discount, stream, step_stream, room
+            )
+            if len(observations):
+                observe(state, params, observations[row : row + 1].reshape(-1))
+            if has_nan(state) or not math.isfinite(returns[row]):
+                return row
+        return -1
+
+    return BatchKernels(describe, step, roll_out)

@@ -1,0 +1,79 @@
+"""Running a move's searches on CPU threads."""
+
+import functools
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ponder._jit import kernel
+from ponder._threads import default_thread_count, run_in_threads
+from ponder.planners.tree.fused.move import MoveFunction
+from ponder.planners.tree.fused.task import Spares, Task, Work, WorkLayout
+
+# Waking a thread takes tens of microseconds, so each needs at least this much to do.
+LEAST_SECONDS_A_THREAD = 200e-6
+# Threads take trees in blocks that last about this long, so that none waits long for the last.
+SECONDS_A_BLOCK = 1e-3
+_CACHE_LINE = 64
+
+
+class CpuEngine:
+    """Searches a tree at a time, from its first pass to its last, so that it stays in the cache.
+
+    Attributes:
+        overlap: How many searches ran at once in the latest move.
+    """
+
+    def __init__(
+        self,
+        search_move: MoveFunction,
+        layout: WorkLayout,
+        new_spares: Callable[[int], Spares],
+        n_threads: int | None,
+    ) -> None:
+        self._search_block = _block_kernel(search_move)
+        self._max_threads = n_threads or default_thread_count()
+        self._room_of = functools.cache(lambda thread: (_new_work(layout), new_spares(1)))
+        self._seconds_a_tree = SECONDS_A_BLOCK
+        self.overlap = 1.0
+
+    def run(self, task: Task) -> None:
+        """Fill the task's choices and reports."""
+        n, start = len(task.reports), time.perf_counter()
+        n_worthwhile = int(n * self._seconds_a_tree / LEAST_SECONDS_A_THREAD)
+        self.overlap = n_threads = max(1, min(self._max_threads, n, n_worthwhile))
+        if n_threads == 1:
+            self._search_block(task, 0, n, *self._room_of(0))
+        else:
+            size = math.ceil(min(n / n_threads, SECONDS_A_BLOCK / self._seconds_a_tree))
+            firsts = iter(range(0, n, size))
+
+            def search_blocks(thread: int) -> None:
+                for first in firsts:
+                    self._search_block(task, first, min(first + size, n), *self._room_of(thread))
+
+            run_in_threads(search_blocks, n_threads)
+        self._seconds_a_tree = max((time.perf_counter() - start) * n_threads / n, 1e-9)
+
+    def fetch_trees(self, seats: list[int]) -> None:
+        """Do nothing: the trees are where they belong."""
+
+
+def _new_work(layout: WorkLayout) -> Work:
+    """Pad each array, so that no two threads write to one cache line."""
+    return Work._make(
+        np.zeros(size + 2 * _CACHE_LINE, dtype)[_CACHE_LINE:][:size] for size, dtype in layout
+    )
+
+
+@functools.cache
+def _block_kernel(search_move: MoveFunction) -> Callable[..., Any]:
+    @kernel
+    def search_block(task: Task, first: int, stop: int, work: Work, spares: Spares) -> None:
+        for row in range(first, stop):
+            search_move(task, row, work, spares, 0)
+
+    return search_block

@@ -1,0 +1,126 @@
+"""Running a move's searches on a GPU, with one thread for each tree."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ponder.data import nested
+from ponder.errors import PonderError, import_extra
+from ponder.planners.tree.fused.move import MoveFunction
+from ponder.planners.tree.fused.task import Spares, Task, Trees, Work, WorkLayout
+
+# One warp. The trees share nothing, and small blocks spread few of them over more processors.
+THREADS_A_BLOCK = 32
+
+cuda: Any = None  # `numba.cuda`. Its simulator needs to find it among a kernel's globals.
+
+
+def require_gpu() -> None:
+    """Import numba-cuda, or say why searches cannot run on a GPU."""
+    global cuda
+    import_extra("numba_cuda", "cuda")
+    cuda = import_extra("numba.cuda", "cuda")
+    if not cuda.is_available():
+        raise PonderError(
+            "device='cuda' needs an NVIDIA GPU and its driver, and none was found. Use "
+            "device='cpu', or set NUMBA_ENABLE_CUDASIM=1 to try a small search in the simulator."
+        )
+
+
+class CudaEngine:
+    """Keeps the trees and their states on the GPU. A move sends its roots, and fetches choices.
+
+    Each tree's head and stream make the round trip too, so that the host may change them.
+    """
+
+    overlap = math.inf
+
+    def __init__(
+        self, search_move: MoveFunction, layout: WorkLayout, new_spares: Callable[[int], Spares]
+    ) -> None:
+        self._kernel, self._new_spares = gpu_kernel(search_move, layout), new_spares
+        self._host: Any = None
+
+    def run(self, task: Task) -> None:
+        """Fill the task's choices and reports."""
+        if self._host is None:
+            self._allocate(task.trees)
+        ours, theirs = self._host.forest, self._trees.forest
+        theirs.heads.copy_to_device(ours.heads)
+        theirs.streams.copy_to_device(ours.streams)
+        world, roots = _each_array(cuda.to_device, (task.world, task.roots))
+        results = task.choices, task.reports
+        filled = _each_array(cuda.device_array_like, results)
+        self._launch(Task(task.settings, world, self._trees, roots, *filled))
+        sources = nested.leaves((filled, theirs.heads, theirs.streams))
+        targets = nested.leaves((results, ours.heads, ours.streams))
+        for source, target in zip(sources, targets, strict=True):
+            source.copy_to_host(target)
+
+    def fetch_trees(self, seats: list[int]) -> None:
+        """Copy these seats' trees to the host."""
+        for seat in seats:
+            for name in ("nodes", "edges", "outcomes"):
+                target = getattr(self._host.forest, name)[seat]
+                getattr(self._trees.forest, name)[seat].copy_to_host(target)
+            self._trees.states[seat].copy_to_host(self._host.states[seat])
+
+    def _allocate(self, trees: Trees) -> None:
+        spares = self._new_spares(len(trees.states))
+        needed = sum(array.nbytes for array in nested.leaves((trees, spares)))
+        if needed > (free := cuda.current_context().get_memory_info().free):
+            raise PonderError(
+                f"The search trees need {needed / 1e9:,.1f} GB of the GPU's memory, and "
+                f"{free / 1e9:,.1f} GB is free. Lower n_passes, max_nodes or n_envs."
+            )
+        # Only the heads and the tables are read before they are written.
+        self._trees, self._spares = _each_array(cuda.device_array_like, (trees, spares))
+        self._trees.forest.tables.copy_to_device(trees.forest.tables)
+        self._host = trees
+
+    def _launch(self, task: Task) -> None:
+        arguments = task, self._spares
+        if cuda.config.ENABLE_CUDASIM:  # There the phases run as compiled for the CPU.
+            arguments = nested.map_leaves(lambda leaf: getattr(leaf, "_ary", leaf), arguments)
+        n_blocks = math.ceil(len(task.reports) / THREADS_A_BLOCK)
+        try:
+            self._kernel[n_blocks, THREADS_A_BLOCK](*arguments)
+        except cuda.core.errors.NumbaError as error:
+            raise PonderError(
+                "Numba cannot compile this search for the GPU, where an env's dynamics and a "
+                f"selection rule may not make arrays: {error}"
+            ) from error
+
+
+def _each_array(function: Callable[[np.ndarray], Any], nest: Any) -> Any:
+    return nested.map_leaves(
+        lambda leaf: function(leaf) if isinstance(leaf, np.ndarray) else leaf, nest
+    )
+
+
+@functools.cache
+def gpu_kernel(search_move: MoveFunction, layout: WorkLayout) -> Any:
+    """Wrap a move in a CUDA kernel. Its `Work` is in local memory, which a warp reads as one."""
+    (n_state, state), _, (n_seen, seen), (n_actions, _), (n_point, point), *_ = layout
+    n_ratings, n_activations = layout[-2][0], layout[-1][0]
+
+    @cuda.jit
+    def search_moves(task: Task, spares: Spares) -> None:
+        work = Work(
+            cuda.local.array(n_state, state),
+            cuda.local.array(n_state, state),
+            cuda.local.array(n_seen, seen),
+            cuda.local.array(n_actions, np.bool_),
+            cuda.local.array(n_point, point),
+            cuda.local.array(n_actions, np.uint64),
+            cuda.local.array(3, np.uint64),
+            cuda.local.array(n_ratings, np.float64),
+            cuda.local.array(n_activations, np.float32),
+        )
+        if (row := cuda.grid(1)) < len(task.reports):
+            search_move(task, row, work, spares, row)
+
+    return search_moves

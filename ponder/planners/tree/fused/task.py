@@ -1,0 +1,78 @@
+"""What the kernel that searches a move is given."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ponder.models.base import Floats, Ints, Seeds
+from ponder.networks.dense import Float32s
+from ponder.planners.tree.forest import Forest, Records, Settings
+from ponder.planners.tree.store import Choices
+
+FINE, BAD_ENV, BAD_NETWORK, STRAY_LABEL = range(4)
+# How one root's search went.
+REPORT = np.dtype([("fault", "i8"), ("n_rows", "i8"), ("n_draws", "i8"), ("total_depth", "i8")])
+
+
+class World(NamedTuple):
+    """What stepping and rating a state depend on."""
+
+    params: Any  # The env's.
+    box: Floats  # That of `EdgeActions`.
+    network: Any  # `DenseArrays`, or () for rollouts.
+    counts: tuple[int, int, int]  # The rater's own.
+
+
+class Trees(NamedTuple):
+    """What lasts from move to move."""
+
+    forest: Forest
+    states: NDArray[Any]  # [n_trees, max_nodes, state_size]
+
+
+class Spares(NamedTuple):
+    """Room to copy kept subtrees through, with a row for each search that runs at once."""
+
+    forest: Forest
+    states: NDArray[Any]  # [n, max_nodes, state_size]
+    origins: Ints  # [n, max_nodes]
+
+
+class Roots(NamedTuple):
+    """The n real states to search from, as in `Positions`, with each one's horizon."""
+
+    seats: Ints
+    states: NDArray[Any]
+    keys: Ints
+    players: NDArray[np.int8]
+    horizons: Ints
+
+
+class Task(NamedTuple):
+    """One move of n trees. The kernel fills `choices` and `reports`."""
+
+    settings: Settings
+    world: World
+    trees: Trees
+    roots: Roots
+    choices: Choices
+    reports: Records  # [n]
+
+
+class Work(NamedTuple):
+    """One thread's scratch arrays."""
+
+    state: NDArray[Any]  # [state_size] The leaf's.
+    ahead: NDArray[Any]  # [state_size] One that the rater reaches from it.
+    observation: NDArray[Any]  # [observation_size]
+    mask: NDArray[np.bool_]  # [n_actions]
+    point: NDArray[Any]  # [action_size]
+    seeds: Seeds  # [n_actions] For the steps of one expansion.
+    streams: Seeds  # [3] The leaf's, a rollout's and a step's.
+    ratings: Floats  # [1 + n_actions]
+    activations: Float32s  # [scratch_size]
+
+
+# The size and dtype of each array of a `Work`.
+WorkLayout = tuple[tuple[int, np.dtype[Any]], ...]
