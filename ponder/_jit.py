@@ -20,6 +20,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _LIBRARIES = {"llvmlite", "numba", "numpy"}
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
+_specialised: dict[Any, Callable[..., Any]] = {}
 
 
 def kernel(function: F) -> F:
@@ -62,6 +63,18 @@ def user_function(function: F) -> F:
     return cast(
         F, numba.njit(_renamed(plain), _nrt=True, forceinline=True, boundscheck=True, **_OPTIONS)
     )
+
+
+def specialised(function: Any, example: tuple[Any, ...], deciding: Any) -> Callable[..., Any]:
+    """Return a kernel's code for arguments of exactly the example's types, which it won't check.
+
+    Working out the types of dozens of nested arrays takes longer than a small search. So it is
+    done once for each type of `deciding`, from which the example's must follow.
+    """
+    key = function, numba.typeof(deciding)
+    if key not in _specialised:
+        _specialised[key] = function.compile(tuple(map(numba.typeof, example)))
+    return _specialised[key]
 
 
 class _ReachableCodeCache(FunctionCache):

@@ -73,11 +73,13 @@ def gamma(stream: Stream, shape: float) -> float:
 def legal_action(stream: Stream, mask: NDArray[np.bool_]) -> int:
     """Draw one of the indices that `mask` allows, or -1 if it allows none."""
     n_legal = 0
-    for action in range(len(mask)):
+    while n_legal < len(mask) and mask[n_legal]:
+        n_legal += 1
+    if n_legal == len(mask):  # The usual case, in which the draw need not wait for the mask.
+        return integer(stream, len(mask))
+    for action in range(n_legal, len(mask)):
         n_legal += mask[action]
     remaining = integer(stream, n_legal)
-    if n_legal == len(mask):
-        return remaining
     for action in range(len(mask)):
         remaining -= mask[action]
         if remaining < 0:

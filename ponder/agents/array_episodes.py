@@ -17,6 +17,7 @@ from ponder.envs.imagination import NO_LIMIT
 from ponder.errors import blame, require_count
 from ponder.models import CompiledModel
 from ponder.models.base import TERMINATED, Ints, Positions
+from ponder.planners.base import Line
 
 
 def can_play_as_arrays(
@@ -26,6 +27,7 @@ def can_play_as_arrays(
     usual = {"solve": OnlineAgent.solve, "reset": PlanningAgent.reset, "act": PlanningAgent.act}
     return (
         type(group.search.model) is CompiledModel
+        and group.search.model.actions.are_played_exactly
         and not group.search.may_use_envs
         and solve_kwargs.keys() <= {"epoch", "time_limit"}
         and not any(agent.callbacks or agent._given_action_space for agent in agents)
@@ -60,63 +62,67 @@ def play_as_arrays(
     with model.imagine(seats, firsts, [time_limit or NO_LIMIT] * len(seats)) as now:
         while len(now.seats):
             require_moves(now)
-            actions, info = yield from group.search.plan(now)
+            line = yield from group.search.plan_ahead(now)
             start = time.perf_counter()
-            reached = _take_real_steps(model, now, actions)
-            model.horizons[now.seats] -= 1
-            done = (reached.status == TERMINATED) | (model.horizons[now.seats] == 0)
-            log.add(now, actions, info, reached, done)
-            now = reached._replace(depths=now.depths)
-            if done.any():
-                now = now.take(np.flatnonzero(~done))
+            reached = _take_real_steps(model, now.seats.repeat(line.n_moves), line)
+            model.horizons[now.seats] -= line.n_moves
+            lasts = line.n_moves.cumsum() - 1
+            ended = (reached.status[lasts] == TERMINATED) | (model.horizons[now.seats] == 0)
+            log.add(now, line, reached, lasts[ended])
+            now = reached.take(lasts[~ended])
             agents[0].env_seconds += time.perf_counter() - start
     return log.episodes()
 
 
-def _take_real_steps(model: CompiledModel, now: Positions, actions: Any) -> Positions:
+def _take_real_steps(model: CompiledModel, seats: Ints, line: Line) -> Positions:
     """As `CompiledEnv.step`: only dynamics that draw get a seed from the env's generator."""
-    actions = model.actions.as_played(actions)
-    seeds = np.zeros(len(actions), np.uint64)
-    reached = result_of(model.step(now.seats, now.depths, now.states, actions, seeds))
-    if reached.by_chance.any():
-        for row in np.flatnonzero(reached.by_chance).tolist():
-            seeds[row] = model.envs[now.seats[row]].np_random.integers(2**63)
-        reached = result_of(model.step(now.seats, now.depths, now.states, actions, seeds))
-    return reached
+    seeds, depths = np.zeros(len(seats), np.uint64), np.full_like(seats, -1)  # They reach roots.
+    step = seats, depths, line.states, line.decisions.actions, seeds
+    reached = result_of(model.step(*step))
+    if not reached.by_chance.any():
+        return reached
+    for row in np.flatnonzero(reached.by_chance).tolist():
+        seeds[row] = model.envs[seats[row]].np_random.integers(2**63)
+    return result_of(model.step(*step))
 
 
 class _Log:
-    """Keeps each move's rows, and tells the envs where they stand when they need to know."""
+    """Keeps the real steps, and tells the envs where they stand when they need to know."""
 
     def __init__(self, model: CompiledModel, first_observations: np.ndarray) -> None:
         self._model, self._first_observations = model, first_observations
-        self._moves: list[tuple[Any, ...]] = []
+        self._parts: list[tuple[Any, ...]] = []
         self._endings: dict[int, tuple[dict[str, Any], bool]] = {}
-        self._first_steps = [env.elapsed_steps for env in model.envs]
+        self._elapsed = np.array([env.elapsed_steps for env in model.envs])
         # A user's step_info may keep count of what it sees.
         self._tells_each_step = any(
             not getattr(env.step_info, "__module__", "").startswith("ponder.") for env in model.envs
         )
 
-    def add(
-        self, now: Positions, actions: Any, info: dict[str, Any], reached: Positions, done: Any
-    ) -> None:
-        """Record one move of the envs that are still playing."""
+    def add(self, roots: Positions, line: Line, reached: Positions, ends: Ints) -> None:
+        """Record the steps of a line. Those in the rows `ends` end their episodes."""
+        (actions, info), n = line.decisions, len(reached.seats)
+        firsts, terminated = line.n_moves.cumsum() - line.n_moves, reached.status == TERMINATED
         if self._model.is_game:
-            following = np.where(reached.status == TERMINATED, now.players, reached.players)
-            info = info | {
-                "to_play": now.players.astype(int),
-                "next_to_play": following.astype(int),
-            }
-        self._moves.append((now.seats, actions, reached.rewards, done, reached.observations, info))
-        for row in range(len(done)) if self._tells_each_step else np.flatnonzero(done).tolist():
-            self._tell(int(now.seats[row]), reached.states[row], reached.status[row] == TERMINATED)
+            movers = info["to_play"] = np.roll(reached.players, 1).astype(int)
+            movers[firsts] = roots.players
+            info["next_to_play"] = np.where(terminated, movers, reached.players)
+        dones = np.zeros(n, bool)
+        dones[ends] = True
+        self._parts.append(
+            (reached.seats, actions, reached.rewards, dones, reached.observations, info)
+        )
+        elapsed = (self._elapsed[roots.seats] - firsts).repeat(line.n_moves) + np.arange(1, n + 1)
+        self._elapsed[roots.seats] += line.n_moves
+        for row in range(n) if self._tells_each_step else ends.tolist():
+            seat, state = int(reached.seats[row]), reached.states[row]
+            self._tell(seat, state, int(elapsed[row]), bool(terminated[row]))
 
     def episodes(self) -> list[Episode]:
         """Sort the rows into one episode for each env."""
-        *columns, infos = zip(*self._moves, strict=True)
+        *columns, infos = zip(*self._parts, strict=True)
         seats, actions, rewards, dones, observations = map(np.concatenate, columns)
-        info = {key: np.concatenate([move[key] for move in infos]) for key in infos[0]}
+        info = {key: np.concatenate([part[key] for part in infos]) for key in infos[0]}
         actions = self._model.actions.decode_all(actions)
 
         def episode(seat: int, rows: Ints) -> Episode:
@@ -129,12 +135,11 @@ class _Log:
         by_seat = np.split(np.argsort(seats, kind="stable"), np.bincount(seats).cumsum()[:-1])
         return [episode(seat, rows) for seat, rows in enumerate(by_seat)]
 
-    def _tell(self, seat: int, state: np.ndarray, terminated: bool) -> None:
+    def _tell(self, seat: int, state: np.ndarray, elapsed_steps: int, terminated: bool) -> None:
         env = self._model.envs[seat]
-        env.state, env.elapsed_steps = state, self._first_steps[seat] + len(self._moves)
+        env.state, env.elapsed_steps = state, elapsed_steps
         try:
-            info = env.step_info(bool(terminated), env._is_out_of_time())
+            self._endings[seat] = env.step_info(terminated, env._is_out_of_time()), terminated
         except Exception as error:
             blame(error, seat)
             raise
-        self._endings[seat] = info, bool(terminated)

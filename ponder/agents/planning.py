@@ -75,8 +75,8 @@ class PlanningGroup:
             info["action_mask"] = roots.masks
         moves: list[Move] = [(model.actions.decode(a), {}) for a in actions.tolist()]
         for key, rows in info.items():
-            for (_, agent_info), row in zip(moves, rows, strict=True):
-                agent_info[key] = row
+            for row, (_, agent_info) in enumerate(moves):
+                agent_info[key] = rows[row]
         return moves
 
     @contextlib.contextmanager

@@ -24,6 +24,7 @@ class DiscreteActions:
     """
 
     is_continuous = False
+    are_played_exactly = True
 
     def __init__(self, space: spaces.Space[Any]) -> None:
         self.space = space
@@ -63,10 +64,6 @@ class DiscreteActions:
             return self._start + indices
         parts = np.stack(np.unravel_index(indices, self.shape), axis=1)
         return (parts.reshape(-1, *self.space.shape or ()) + self._start).astype(self.space.dtype)
-
-    def as_played(self, indices: NDArray[Any]) -> NDArray[Any]:
-        """Return what `encode` would make of the decoded actions."""
-        return indices
 
     def encode(self, action: Any) -> int:
         """Return the number of one of the env's actions."""
@@ -137,6 +134,7 @@ class ContinuousActions:
             )
         self.space, self.size = space, space.low.size
         self.dtype = np.promote_types(space.dtype, np.float32)
+        self.are_played_exactly = self.dtype == space.dtype  # Else `decode` rounds.
         self.low, self.high = (np.array(end, np.float64).ravel() for end in (space.low, space.high))
         self.signature = TensorSignature((self.size,))
         self._middle, self._radius = (self.high + self.low) / 2, (self.high - self.low) / 2
@@ -148,10 +146,6 @@ class ContinuousActions:
     def decode_all(self, rows: NDArray[Any]) -> NDArray[Any]:
         """Return the env's actions for [n, size], stacked."""
         return rows.astype(self.space.dtype).reshape(len(rows), *self.space.shape or ())
-
-    def as_played(self, rows: NDArray[Any]) -> NDArray[Any]:
-        """Return what `encode` would make of the decoded actions."""
-        return rows.astype(self.space.dtype).astype(self.dtype)
 
     def encode(self, action: Any) -> NDArray[Any]:
         """Return the row, [size], of one of the env's actions."""

@@ -138,7 +138,7 @@ class DenseModel:
         return [output[:, a:b].reshape(n, *shape) for a, b, shape in self._heads]
 
     def count_use(self, n_rows: int, overlap: float, example: np.ndarray) -> None:
-        """Note the rows that kernels ran, `overlap` at a time, and a batch of one like them."""
+        """Note the rows that kernels ran, `overlap` at a time, and a batch of their like."""
         self._example = example
         self._rows += n_rows
         self._serial_rows += n_rows / overlap
@@ -152,7 +152,7 @@ class DenseModel:
         if not serial_rows:
             return rows, 0.0
         # A real row, because zeros cost less.
-        sample = Encoder(self._signature)(self._example.repeat(min(rows, 128), axis=0))
+        sample = Encoder(self._signature)(self._example[:1].repeat(min(rows, 128), axis=0))
         seconds = min(timeit.repeat(lambda: self.predict(sample), number=1, repeat=2))
         return rows, seconds * serial_rows / len(sample[0])
 

@@ -12,7 +12,7 @@ from ponder.data.actions import Actions
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import NetworkSignature
 from ponder.errors import PonderError
-from ponder.models.base import Model, Positions
+from ponder.models.base import Ints, Model, Positions
 from ponder.networks.dense import DenseModel
 
 # Entered around each pass, for callbacks.
@@ -33,6 +33,14 @@ class Decisions(NamedTuple):
 
     actions: np.ndarray
     info: dict[str, np.ndarray]
+
+
+class Line(NamedTuple):
+    """Consecutive moves from each of n roots, m in all, with each root's in a row."""
+
+    n_moves: Ints  # [n]
+    states: np.ndarray  # [m, ...] Where each is made.
+    decisions: Decisions  # Of m rows.
 
 
 class Search(abc.ABC):
@@ -65,6 +73,13 @@ class Search(abc.ABC):
     @abc.abstractmethod
     def plan(self, roots: Positions, each_pass: PassContext | None = None) -> Coroutine[Decisions]:
         """Choose an action at each root. Each seat may be there once."""
+
+    def plan_ahead(self, roots: Positions) -> Coroutine[Line]:
+        """Plan for a caller who will play every choice, so that the next may follow at once.
+
+        A line stops at or before a step that ends its episode, or draws random numbers.
+        """
+        return Line(np.ones_like(roots.seats), roots.states, (yield from self.plan(roots)))
 
 
 class Planner(abc.ABC):

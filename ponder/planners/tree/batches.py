@@ -68,11 +68,9 @@ def kernels_for(algorithm: Algorithm) -> Kernels:
         return n_jobs
 
     @kernel
-    def decide(forest: Forest, settings: Settings, seats: Ints, *choices: Any) -> None:
-        numbers, values, qualities, histograms = choices
+    def decide(forest: Forest, settings: Settings, seats: Ints, choices: Any) -> None:
         for row in range(len(seats)):
-            tree = tree_at(forest, seats[row], 0)
-            numbers[row], values[row] = end_move(tree, settings, qualities[row], histograms[row])
+            end_move(tree_at(forest, seats[row], 0), settings, choices, row)
 
     return Kernels(prepare, advance, decide)
 

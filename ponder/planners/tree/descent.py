@@ -23,6 +23,8 @@ from ponder.planners.tree.forest import (
     descend,
     edge_range,
     path_end,
+    quality_scale,
+    unsigned,
     widen_range,
 )
 from ponder.streams import integer
@@ -33,8 +35,8 @@ from ponder.streams import integer
 OUTCOME_WIDENING = 3.0
 
 
-def descent_by(choose: Callable[[Tree, Settings, Record], int]) -> Callable[..., tuple[int, int]]:
-    """Make an algorithm's `select` from a function that picks one of a node's edges."""
+def descent_by(choose: Callable[..., int]) -> Callable[..., tuple[int, int]]:
+    """Make an algorithm's `select` from `choose(tree, settings, node, quality_scale)`."""
 
     @inlined
     def select(tree: Tree, settings: Settings) -> tuple[int, int]:
@@ -43,11 +45,14 @@ def descent_by(choose: Callable[[Tree, Settings, Record], int]) -> Callable[...,
             descend(tree, walk.last_edge, walk.last_child)
             walk.leaves_left -= walk.last_was_new
             walk.last_edge = NONE
-        while walk.leaves_left and can_descend(tree) and path_end(tree).n_edges:
-            index = choose(tree, settings, path_end(tree))
+        node, scale = path_end(tree), quality_scale(tree)
+        while walk.leaves_left and can_descend(tree, node) and node.n_edges:
+            index = unsigned(choose(tree, settings, node, scale))
             if _needs_sample(tree.edges[index]):
                 return index, 1
-            descend(tree, index, _known_child(tree, tree.edges[index]))
+            child = unsigned(_known_child(tree, tree.edges[index]))
+            descend(tree, index, child)
+            node = tree.nodes[child]
         return 0, 0
 
     return select
@@ -63,7 +68,7 @@ def _needs_sample(edge: Record) -> bool:
 @inlined
 def _known_child(tree: Tree, edge: Record) -> int:
     """Draw one of an edge's outcomes, as often as the model gave it."""
-    outcome = tree.outcomes[edge.first_outcome]
+    outcome = tree.outcomes[unsigned(edge.first_outcome)]
     if edge.n_outcomes > 1:
         remaining = integer(tree.stream, edge.n_samples) - outcome.count
         while remaining >= 0:
@@ -79,27 +84,33 @@ def backup(tree: Tree, settings: Settings) -> None:
     if leaf.status == OPEN and leaf.n_edges == 0:  # No legal action, so no reward.
         leaf.value = 0.0
     for depth in range(tree.walk.depth - 1, -1, -1):
-        step = tree.path[depth]
-        node = tree.nodes[step.node]
+        step = tree.path[unsigned(depth)]
+        node = tree.nodes[unsigned(step.node)]
         node.visits += 1
-        tree.edges[step.edge].visits += 1
+        tree.edges[unsigned(step.edge)].visits += 1
+        for index in stale_edges(node, step.edge, settings):
+            if tree.edges[index].visits:
+                refresh(tree, settings, node, tree.edges[index])
         total = node.rating
         for index in edge_range(node):
-            edge = tree.edges[index]
-            # In a graph, other paths may have changed any of the children.
-            if index == step.edge or (settings.graph_mode and edge.visits):
-                refresh(tree, settings, node, edge)
-            total += edge.visits * edge.quality
+            total += tree.edges[index].visits * tree.edges[index].quality
         node.value = total / node.visits
+
+
+@inlined
+def stale_edges(node: Record, taken: int, settings: Settings) -> range:
+    """The edges that a pass may have changed. In a graph, other paths change children too."""
+    first, count = (node.first_edge, node.n_edges) if settings.graph_mode else (taken, 1)
+    return range(unsigned(first), unsigned(first) + unsigned(count))
 
 
 @inlined
 def refresh(tree: Tree, settings: Settings, node: Record, edge: Record) -> None:
     """Recompute the quality of one of a node's edges from its outcomes."""
     total, index = 0.0, edge.first_outcome
-    while index != NONE:
+    while index > NONE:
         outcome = tree.outcomes[index]
-        child = tree.nodes[outcome.child]
+        child = tree.nodes[unsigned(outcome.child)]
         future = settings.discount * (child.value if child.player == node.player else -child.value)
         total += outcome.count * (outcome.reward + future)
         index = outcome.next

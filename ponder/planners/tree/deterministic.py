@@ -29,7 +29,7 @@ def _prepare(tree: Tree, settings: Settings) -> None:
 @inlined
 def _select(tree: Tree, settings: Settings) -> tuple[int, int]:
     walk = tree.walk
-    while can_descend(tree):
+    while can_descend(tree, path_end(tree)):
         node = path_end(tree)
         if not _is_expanded(tree, node):
             walk.leaves_left -= 1

@@ -10,7 +10,7 @@ from ponder.data.actions import Actions
 from ponder.data.requests import Coroutine
 from ponder.errors import PonderError, require_count
 from ponder.models.base import Ints, Model, Positions
-from ponder.planners.base import Decisions, PassContext
+from ponder.planners.base import Decisions, PassContext, Search
 from ponder.planners.tree.planner import TreePlanner
 from ponder.planners.tree.search import TreeSearch
 from ponder.planners.tree.view import TreeView
@@ -50,6 +50,8 @@ class LineSearch(TreeSearch):
         self._lines = [collections.deque[_Move]() for _ in model.envs]
         self._n_searches = np.zeros(len(model.envs), np.int64)
         self._just_searched = np.zeros(len(model.envs), bool)
+
+    plan_ahead = Search.plan_ahead  # Its moves come from its lines, one at a time.
 
     def begin_episode(self, seat: int, seed: int) -> None:
         super().begin_episode(seat, seed)

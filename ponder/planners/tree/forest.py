@@ -20,11 +20,12 @@ Record = Any
 Records = NDArray[Any]
 
 
-def _record(**fields: str) -> np.dtype[Any]:
+def record(**fields: str) -> np.dtype[Any]:
+    """Describe a structure that kernels read by field name."""
     return np.dtype(list(fields.items()), align=True)
 
 
-NODE = _record(
+NODE = record(
     key="i8",
     value="f8",
     rating="f8",  # The value that it was given as a new leaf.
@@ -37,30 +38,29 @@ NODE = _record(
     player="i1",  # Who is to move. Its value and its edges' qualities are theirs.
     proven="?",  # Its value is exact.
 )
-EDGE = _record(
+EDGE = record(
     quality="f8",
     prior="f4",
-    action="i4",
     visits="i4",
     first_outcome="i4",
     n_outcomes="i4",
     n_samples="i4",  # How often the model has been stepped here.
     cost="f4",  # For best-first search: that of the cheapest untried edge from here on.
+    action="u2",
     pending="i2",  # How many passes through it are waiting for their leaves.
     by_chance="?",
     has_quality="?",
     proven="?",  # Its quality is exact; or it is on a best-first search's best line.
 )
-OUTCOME = _record(reward="f8", child="i4", count="i4", next="i4")
-STEP = _record(node="i4", edge="i4")
-HEAD = _record(
+OUTCOME = record(reward="f8", child="i4", count="i4", next="i4")
+STEP = record(node="i4", edge="i4")
+HEAD = record(
     root="i8",
     n_nodes="i8",
     n_edges="i8",
     n_outcomes="i8",
     horizon="i8",
     played="i8",  # The root edge that was chosen last.
-    salt="i8",  # The root's.
     low="f8",  # The range of the qualities seen.
     high="f8",
     total_depth="i8",
@@ -68,7 +68,7 @@ HEAD = _record(
     last_mark="i8",
 )
 # A pass, which pauses whenever it needs the model. A tree has one in each of its lanes.
-WALK = _record(
+WALK = record(
     leaves_left="i8",
     depth="i8",
     mark="i8",
@@ -195,9 +195,16 @@ def tree_at(forest: Forest, index: int, lane: int) -> Tree:
 
 
 @inlined
+def unsigned(index: int) -> Any:
+    """Tell the compiler that an index is not negative, which saves a third of a descent."""
+    return np.int64(np.uint32(index))
+
+
+@inlined
 def edge_range(node: Record) -> range:
     """The indices of a node's edges."""
-    return range(node.first_edge, node.first_edge + node.n_edges)
+    first = unsigned(node.first_edge)
+    return range(first, first + unsigned(node.n_edges))
 
 
 @inlined
@@ -207,7 +214,8 @@ def open_edges(node: Record, settings: Settings) -> range:
     if settings.widening_scale:
         allowed = settings.widening_scale * node.visits**settings.widening_exponent
         count = min(count, int(math.ceil(allowed)))  # noqa: RUF046 (a float on CUDA)
-    return range(node.first_edge, node.first_edge + count)
+    first = unsigned(node.first_edge)
+    return range(first, first + unsigned(count))
 
 
 @inlined
@@ -289,6 +297,13 @@ def widen_range(tree: Tree, quality: float) -> None:
 
 
 @inlined
+def quality_scale(tree: Tree) -> float:
+    """What maps the tree's range of qualities to a length of 1, or 0 while it has none."""
+    length = tree.head.high - tree.head.low
+    return 1.0 / length if length > 1e-12 else 0.0
+
+
+@inlined
 def begin_pass(tree: Tree, settings: Settings) -> None:
     """Start a new path at the root."""
     head, walk = tree.head, tree.walk
@@ -303,14 +318,14 @@ def begin_pass(tree: Tree, settings: Settings) -> None:
 @accessor
 def path_end(tree: Tree) -> Record:
     """The node that the current pass has reached."""
-    return tree.nodes[tree.path[tree.walk.depth].node]
+    return tree.nodes[unsigned(tree.path[unsigned(tree.walk.depth)].node)]
 
 
 @inlined
 def descend(tree: Tree, edge: int, child: int) -> None:
     """Extend the path."""
     walk = tree.walk
-    depth, mark = walk.depth, walk.mark
+    depth, mark, child = unsigned(walk.depth), walk.mark, unsigned(child)
     walk.looped = tree.nodes[child].mark == mark
     tree.nodes[child].mark = mark
     tree.path[depth].edge = edge
@@ -318,8 +333,8 @@ def descend(tree: Tree, edge: int, child: int) -> None:
 
 
 @inlined
-def can_descend(tree: Tree) -> bool:
-    """False at the episode's end or time limit, on a proven node and on closing a loop."""
-    walk, node = tree.walk, path_end(tree)
+def can_descend(tree: Tree, node: Record) -> bool:
+    """False where the path ends at the episode's end or time limit, a proof, or a loop."""
+    walk = tree.walk
     has_time = walk.depth < tree.head.horizon
     return node.status == OPEN and not node.proven and has_time and not walk.looped

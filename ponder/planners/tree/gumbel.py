@@ -11,7 +11,15 @@ from typing import Any, NamedTuple
 from ponder._jit import inlined
 from ponder.models.base import Floats
 from ponder.planners.tree.descent import backup, descent_by
-from ponder.planners.tree.forest import NONE, Record, Settings, Tree, edge_range, open_edges
+from ponder.planners.tree.forest import (
+    NONE,
+    Record,
+    Settings,
+    Tree,
+    edge_range,
+    open_edges,
+    unsigned,
+)
 from ponder.planners.tree.phases import Algorithm, beats
 from ponder.streams import uniform
 
@@ -132,7 +140,7 @@ def _draw_noise(tree: Tree, settings: Settings) -> None:
 
 
 @inlined
-def _choose(tree: Tree, settings: Settings, node: Record) -> int:
+def _choose(tree: Tree, settings: Settings, node: Record, tree_scale: float) -> int:
     n_begun = node.visits
     for index in edge_range(node):
         n_begun += tree.edges[index].pending
@@ -148,11 +156,11 @@ def _choose(tree: Tree, settings: Settings, node: Record) -> int:
     for index in choices:
         gap = _sigma(tree.edges[index], completion) - top
         weight = _prior(tree.edges[index]) * (math.exp(gap) if gap else 1.0)
-        tree.weights[index - node.first_edge] = weight
+        tree.weights[unsigned(index - node.first_edge)] = weight
         total += weight
     best, best_score, n_ties = NONE, -math.inf, 0
     for index in choices:
-        weight = tree.weights[index - node.first_edge]
+        weight = tree.weights[unsigned(index - node.first_edge)]
         score = weight * n_begun - _visits(tree.edges[index]) * total
         wins, n_ties = beats(tree, score, best_score, n_ties)
         if wins:

@@ -49,12 +49,12 @@ class TreePhases(NamedTuple):
         begin_move: Readies a rated root.
         next_edges: Runs a lane's passes until one needs the model, and returns the edges to step
             as `select` does. Unless it `may_begin` new passes, it only goes on with its own.
-        end_move: Returns the action to play and the root's value, and fills the rest as `decide`.
+        end_move: Fills one row of a `Choices`.
     """
 
     begin_move: Callable[..., None]
     next_edges: Callable[..., tuple[int, int]]
-    end_move: Callable[..., tuple[int, float]]
+    end_move: Callable[..., None]
 
 
 @functools.cache
@@ -82,21 +82,20 @@ def phases_of(algorithm: Algorithm) -> TreePhases:
         return 0, 0
 
     @inlined
-    def end_move(
-        tree: Tree, settings: Settings, qualities: Floats, histogram: Floats
-    ) -> tuple[int, float]:
+    def end_move(tree: Tree, settings: Settings, choices: Any, row: int) -> None:
+        qualities, histogram = choices.qualities[row], choices.histograms[row]
         for action in range(len(qualities)):
             qualities[action], histogram[action] = math.inf, 0.0
         begin_pass(tree, settings)  # Leaves only the root marked.
-        edge, value = decide(tree, settings, qualities, histogram)
-        tree.head.played = edge
+        edge, choices.values[row] = decide(tree, settings, qualities, histogram)
+        tree.head.played, choices.numbers[row] = edge, tree.edges[edge].action
+        choices.salts[row] = tree.nodes[tree.head.root].salt
         # Qualities are training targets, so illegal actions need a finite one too.
         worst = math.inf
         for action in range(len(qualities)):
             worst = min(worst, qualities[action])
         for action in range(len(qualities)):
             qualities[action] = worst if qualities[action] == math.inf else qualities[action]
-        return tree.edges[edge].action, value
 
     return TreePhases(begin_move, next_edges, end_move)
 

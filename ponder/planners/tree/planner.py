@@ -5,7 +5,7 @@ from typing import Any
 
 from gymnasium import Space
 
-from ponder.data.actions import Actions
+from ponder.data.actions import MAX_ACTIONS, Actions
 from ponder.data.signatures import VALUE, NetworkSignature
 from ponder.envs.stack import max_return_of
 from ponder.errors import PonderError, require_count, require_flag, require_range
@@ -50,6 +50,7 @@ class TreePlanner(Planner):
         require_count("n_passes", self.n_passes)
         require_count("n_leaves_to_expand", self.settings.n_leaves_to_expand)
         require_count("n_sampled_actions", self.n_sampled_actions)
+        require_range("n_sampled_actions", self.n_sampled_actions, 1, MAX_ACTIONS)
         require_range("widening_scale", self.settings.widening_scale, 0)
         require_range("widening_exponent", self.settings.widening_exponent, 0, 1)
         require_range("discount", self.settings.discount, 0, 1)

@@ -9,8 +9,8 @@ import math
 
 from ponder._jit import inlined
 from ponder.models.base import OPEN, Floats
-from ponder.planners.tree.descent import refresh
-from ponder.planners.tree.forest import NONE, Record, Settings, Tree, edge_range, path_end
+from ponder.planners.tree.descent import refresh, stale_edges
+from ponder.planners.tree.forest import NONE, Record, Settings, Tree, edge_range, path_end, unsigned
 from ponder.planners.tree.phases import beats
 
 
@@ -21,16 +21,18 @@ def proving_backup(tree: Tree, settings: Settings) -> None:
     if leaf.status == OPEN and leaf.n_edges == 0:  # No legal action, so no reward.
         leaf.value, leaf.proven = 0.0, True
     for depth in range(tree.walk.depth - 1, -1, -1):
-        step = tree.path[depth]
-        node = tree.nodes[step.node]
+        step = tree.path[unsigned(depth)]
+        node = tree.nodes[unsigned(step.node)]
         node.visits += 1
-        tree.edges[step.edge].visits += 1
+        tree.edges[unsigned(step.edge)].visits += 1
+        for index in stale_edges(node, step.edge, settings):
+            edge = tree.edges[index]
+            if edge.visits:
+                refresh(tree, settings, node, edge)
+                edge.proven |= _leads_to_proof(tree, edge)
         total, count, sure, all_proven = node.rating, 1, -math.inf, True
         for index in edge_range(node):
             edge = tree.edges[index]
-            if index == step.edge or (settings.graph_mode and edge.visits):
-                refresh(tree, settings, node, edge)
-                edge.proven |= _leads_to_proof(tree, edge)
             if edge.proven:
                 sure = max(sure, edge.quality)
             else:

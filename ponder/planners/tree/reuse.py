@@ -1,6 +1,7 @@
 """Moving a tree's root to the real state, keeping what is still of use."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +22,7 @@ from ponder.planners.tree.forest import (
 
 @inlined
 def place_root(
-    tree: Tree, spare: Tree, settings: Settings, key: int, mask: NDArray[np.bool_], origins: Ints
+    tree: Tree, spare: Tree, settings: Settings, key: Any, mask: NDArray[np.bool_], origins: Ints
 ) -> tuple[bool, int]:
     """Root a tree at the real state, with room for one move's search.
 
@@ -48,7 +49,7 @@ def place_root(
     is_new = root == NONE
     if is_new:
         root = node_for(tree, settings, key, OPEN, mask)
-    head.root, head.played, head.salt = root, NONE, tree.nodes[root].salt
+    head.root, head.played = root, NONE
     return is_new, n_moved
 
 

@@ -59,7 +59,7 @@ class RoundsRoute:
                     passes.enter_context(each_pass())  # type: ignore[misc]
                 yield from self._run_passes(seats, states)
         choices = self._store.blank_choices(len(seats))
-        self._kernels.decide(forest, settings, seats, *choices)
+        self._kernels.decide(forest, settings, seats, choices)
         return choices, int(forest.heads["total_depth"][seats].sum())
 
     def _place_roots(self, roots: Positions, states: Any) -> Coroutine[None]:

@@ -2,14 +2,16 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ponder.data.requests import Coroutine
 from ponder.errors import PonderError
 from ponder.models.base import Model, Positions
-from ponder.planners.base import Decisions, DenseSource, Hardware, PassContext, Search
+from ponder.planners.base import Decisions, DenseSource, Hardware, Line, PassContext, Search
 from ponder.planners.determinism import DeterminismCheck
 from ponder.planners.raters import is_built_in
 from ponder.planners.rating_functions import FunctionRater
-from ponder.planners.tree.fused.route import FusedRoute, obstacle_to_fusing
+from ponder.planners.tree.fused.route import FusedRoute, Searched, obstacle_to_fusing
 from ponder.planners.tree.rounds import RoundsRoute
 from ponder.planners.tree.store import Choices, TreeStore
 from ponder.planners.tree.view import TreeView
@@ -57,26 +59,36 @@ class TreeSearch(Search):
         return TreeView(store.forest, seat, store.states[seat, :n_nodes], store.edges)
 
     def plan(self, roots: Positions, each_pass: PassContext | None = None) -> Coroutine[Decisions]:
-        store, seats = self.store, roots.seats
-        store.make_room_for(roots.states)
+        return self._decisions((yield from self._run(roots, each_pass, plays_on=False)).choices)
+
+    def plan_ahead(self, roots: Positions) -> Coroutine[Line]:
+        searched = yield from self._run(roots, None, plays_on=True)
+        n_moves = np.ones_like(roots.seats) if searched.n_moves is None else searched.n_moves
+        return Line(n_moves, searched.states, self._decisions(searched.choices))
+
+    def _run(
+        self, roots: Positions, each_pass: PassContext | None, plays_on: bool
+    ) -> Coroutine[Searched]:
+        self.store.make_room_for(roots.states)
         try:
             if self._fused and self._fused.can_run(watched=each_pass is not None):
-                choices, total_depth, drew = self._fused.run(roots)
-                if drew and self._check:
+                searched = self._fused.run(roots, plays_on)
+                if searched.drew and self._check:
                     yield from self._check.wander(roots)
             else:
                 choices, total_depth = yield from self._rounds.run(roots, each_pass)
+                searched = Searched(None, roots.states, choices, total_depth, drew=False)
         except BaseException:
-            store.forest.heads["n_nodes"][seats] = 0  # Leaves that were never rated must not last.
+            # Leaves that were never rated must not last.
+            self.store.forest.heads["n_nodes"][roots.seats] = 0
             raise
-        self.n_passes += self._planner.n_passes * len(seats)
-        self.total_depth += total_depth
-        return self._decisions(roots, choices)
+        self.n_passes += self._planner.n_passes * len(searched.states)
+        self.total_depth += searched.total_depth
+        return searched
 
-    def _decisions(self, roots: Positions, choices: Choices) -> Decisions:
-        numbers, values, qualities, histograms = choices
-        if not self.model.actions.is_continuous:
-            info = {"value": values, "qualities": qualities, "action_histogram": histograms}
-            return Decisions(numbers, info)
-        salts = self.store.forest.heads["salt"][roots.seats]
-        return Decisions(self.store.edges.actions(salts, numbers), {"value": values})
+    def _decisions(self, choices: Choices) -> Decisions:
+        numbers, salts, values, qualities, histograms = choices
+        if self.model.actions.is_continuous:
+            return Decisions(self.store.edges.actions(salts, numbers), {"value": values})
+        info = {"value": values, "qualities": qualities, "action_histogram": histograms}
+        return Decisions(numbers, info)

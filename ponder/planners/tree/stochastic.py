@@ -31,9 +31,8 @@ def _compile(selection_rule: SelectionRule) -> tuple[Algorithm, Algorithm]:
     score_of = user_function(selection_rule)
 
     @inlined
-    def choose(tree: Tree, settings: Settings, node: Record) -> int:
-        low, high, at_root = tree.head.low, tree.head.high, tree.walk.depth == 0
-        scale = 1.0 / (high - low) if high - low > 1e-12 else 0.0
+    def choose(tree: Tree, settings: Settings, node: Record, scale: float) -> int:
+        low, at_root = tree.head.low, tree.walk.depth == 0
         best, best_score, n_ties = NONE, -math.inf, 0
         choices, parent_visits = open_edges(node, settings), node.visits
         # The open edges get all of the prior.

@@ -24,6 +24,7 @@ class Choices(NamedTuple):
     """What the searches from n roots came to."""
 
     numbers: Ints  # [n] Of the edges to play.
+    salts: Ints  # [n] Of the roots.
     values: Floats  # [n]
     qualities: Floats  # [n, n_actions]
     histograms: Floats  # [n, n_actions]
@@ -75,7 +76,13 @@ class TreeStore:
     def blank_choices(self, n: int) -> Choices:
         """Allocate the results of n searches."""
         shape = n, self.edges.n
-        return Choices(np.empty(n, np.int64), np.empty(n), np.empty(shape), np.empty(shape))
+        return Choices(
+            np.empty(n, np.int64),
+            np.empty(n, np.int64),
+            np.empty(n),
+            np.empty(shape),
+            np.empty(shape),
+        )
 
 
 def _tree_size(planner: "TreePlanner", per_move: int) -> int:

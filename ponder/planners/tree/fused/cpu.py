@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ponder._jit import kernel
+from ponder._jit import specialised
 from ponder._threads import default_thread_count, run_in_threads
-from ponder.planners.tree.fused.move import MoveFunction
+from ponder.planners.tree.fused.move import MovesKernel
 from ponder.planners.tree.fused.task import Spares, Task, Work, WorkLayout
 
 # Waking a thread takes tens of microseconds, so each needs at least this much to do.
@@ -29,34 +29,44 @@ class CpuEngine:
 
     def __init__(
         self,
-        search_move: MoveFunction,
+        kernel: MovesKernel,
         layout: WorkLayout,
         new_spares: Callable[[int], Spares],
         n_threads: int | None,
     ) -> None:
-        self._search_block = _block_kernel(search_move)
+        self._kernel, self._layout = kernel, layout
         self._max_threads = n_threads or default_thread_count()
-        self._room_of = functools.cache(lambda thread: (_new_work(layout), new_spares(1)))
-        self._seconds_a_tree = SECONDS_A_BLOCK
+        self._room_of = functools.cache(lambda thread: (_new_work(layout), new_spares(1), 0))
+        self._search: Any = None
+        self._params: Any = None
+        self._seconds_a_move = SECONDS_A_BLOCK  # Until one has been timed.
         self.overlap = 1.0
 
     def run(self, task: Task) -> None:
-        """Fill the task's choices and reports."""
-        n, start = len(task.reports), time.perf_counter()
-        n_worthwhile = int(n * self._seconds_a_tree / LEAST_SECONDS_A_THREAD)
+        """Fill in the task."""
+        if self._search is None or task.world.params is not self._params:
+            self._params = task.world.params
+            example = task, 0, 0, *self._room_of(0)
+            # These decide every other type.
+            types = self._params, *(dtype.type(0) for _, dtype in self._layout)
+            self._search = specialised(self._kernel, example, types)
+        n, start = len(task.seats), time.perf_counter()
+        seconds_a_row = self._seconds_a_move * task.max_moves
+        n_worthwhile = int(n * seconds_a_row / LEAST_SECONDS_A_THREAD)
         self.overlap = n_threads = max(1, min(self._max_threads, n, n_worthwhile))
         if n_threads == 1:
-            self._search_block(task, 0, n, *self._room_of(0))
+            self._search(task, 0, n, *self._room_of(0))
         else:
-            size = math.ceil(min(n / n_threads, SECONDS_A_BLOCK / self._seconds_a_tree))
+            size = math.ceil(min(n / n_threads, SECONDS_A_BLOCK / seconds_a_row))
             firsts = iter(range(0, n, size))
 
             def search_blocks(thread: int) -> None:
                 for first in firsts:
-                    self._search_block(task, first, min(first + size, n), *self._room_of(thread))
+                    self._search(task, first, min(first + size, n), *self._room_of(thread))
 
             run_in_threads(search_blocks, n_threads)
-        self._seconds_a_tree = max((time.perf_counter() - start) * n_threads / n, 1e-9)
+        seconds = max(time.perf_counter() - start, 1e-6) * n_threads
+        self._seconds_a_move = seconds / (n * task.max_moves)
 
     def fetch_trees(self, seats: list[int]) -> None:
         """Do nothing: the trees are where they belong."""
@@ -67,13 +77,3 @@ def _new_work(layout: WorkLayout) -> Work:
     return Work._make(
         np.zeros(size + 2 * _CACHE_LINE, dtype)[_CACHE_LINE:][:size] for size, dtype in layout
     )
-
-
-@functools.cache
-def _block_kernel(search_move: MoveFunction) -> Callable[..., Any]:
-    @kernel
-    def search_block(task: Task, first: int, stop: int, work: Work, spares: Spares) -> None:
-        for row in range(first, stop):
-            search_move(task, row, work, spares, 0)
-
-    return search_block

@@ -9,7 +9,7 @@ import numpy as np
 
 from ponder.data import nested
 from ponder.errors import PonderError, import_extra
-from ponder.planners.tree.fused.move import MoveFunction
+from ponder.planners.tree.fused.move import MovesKernel
 from ponder.planners.tree.fused.task import Spares, Task, Trees, Work, WorkLayout
 
 # One warp. The trees share nothing, and small blocks spread few of them over more processors.
@@ -39,22 +39,23 @@ class CudaEngine:
     overlap = math.inf
 
     def __init__(
-        self, search_move: MoveFunction, layout: WorkLayout, new_spares: Callable[[int], Spares]
+        self, kernel: MovesKernel, layout: WorkLayout, new_spares: Callable[[int], Spares]
     ) -> None:
-        self._kernel, self._new_spares = gpu_kernel(search_move, layout), new_spares
+        self._kernel, self._new_spares = gpu_kernel(kernel, layout), new_spares
         self._host: Any = None
 
     def run(self, task: Task) -> None:
-        """Fill the task's choices and reports."""
+        """Fill in the task."""
         if self._host is None:
             self._allocate(task.trees)
         ours, theirs = self._host.forest, self._trees.forest
         theirs.heads.copy_to_device(ours.heads)
         theirs.streams.copy_to_device(ours.streams)
-        world, roots = _each_array(cuda.to_device, (task.world, task.roots))
-        results = task.choices, task.reports
+        given = task.world, task.seats, task.roots, task.horizons, task.max_moves
+        world, *roots = _each_array(cuda.to_device, given)
+        results = task.states, task.choices, task.reports
         filled = _each_array(cuda.device_array_like, results)
-        self._launch(Task(task.settings, world, self._trees, roots, *filled))
+        self._launch(Task(task.settings, world, self._trees, *roots, *filled))
         sources = nested.leaves((filled, theirs.heads, theirs.streams))
         targets = nested.leaves((results, ours.heads, ours.streams))
         for source, target in zip(sources, targets, strict=True):
@@ -102,13 +103,13 @@ def _each_array(function: Callable[[np.ndarray], Any], nest: Any) -> Any:
 
 
 @functools.cache
-def gpu_kernel(search_move: MoveFunction, layout: WorkLayout) -> Any:
-    """Wrap a move in a CUDA kernel. Its `Work` is in local memory, which a warp reads as one."""
+def gpu_kernel(search_moves: MovesKernel, layout: WorkLayout) -> Any:
+    """Give each GPU thread one row. Its `Work` is in local memory, which a warp reads as one."""
     (n_state, state), _, (n_seen, seen), (n_actions, _), (n_point, point), *_ = layout
     n_ratings, n_activations = layout[-2][0], layout[-1][0]
 
     @cuda.jit
-    def search_moves(task: Task, spares: Spares) -> None:
+    def search_on_gpu(task: Task, spares: Spares) -> None:
         work = Work(
             cuda.local.array(n_state, state),
             cuda.local.array(n_state, state),
@@ -120,7 +121,8 @@ def gpu_kernel(search_move: MoveFunction, layout: WorkLayout) -> Any:
             cuda.local.array(n_ratings, np.float64),
             cuda.local.array(n_activations, np.float32),
         )
-        if (row := cuda.grid(1)) < len(task.reports):
-            search_move(task, row, work, spares, row)
+        row = cuda.grid(1)
+        if row < len(task.reports):
+            search_moves(task, row, row + 1, work, spares, row)
 
-    return search_moves
+    return search_on_gpu

@@ -1,4 +1,4 @@
-"""One tree's whole move as one function, which a CPU thread or a GPU thread runs.
+"""The kernel that searches whole moves, a tree at a time, in a CPU thread or a GPU thread.
 
 It calls the same phases as the loop in Python, and draws from the tree's stream in the same
 order, so it grows the same tree.
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ponder._jit import inlined
+from ponder._jit import inlined, kernel
 from ponder.models.base import OPEN, TERMINATED
 from ponder.models.compiled_steps import Steps, copy_row, has_nan
 from ponder.models.keys import hash_row
@@ -22,58 +22,111 @@ from ponder.planners.tree.phases import Algorithm, phases_of, rate_node, record_
 from ponder.planners.tree.reuse import place_root
 from ponder.streams import new_seed
 
-MoveFunction = Callable[[Task, int, Work, Spares, int], None]
+MovesKernel = Callable[[Task, int, int, Work, Spares, int], None]
 
 
 @functools.cache
-def move_function(
+def moves_kernel(
     algorithm: Algorithm, steps: Steps, rate: Callable[..., Any], continuous: bool
-) -> MoveFunction:
-    """Compile `search_move(task, row, work, spares, spare_row)`."""
-    begin_move, next_edges, end_move = phases_of(algorithm)
-    expand, fill_mask = _expanding(steps, continuous), steps.fill_mask
+) -> MovesKernel:
+    """Compile the kernel that does rows `first` to `stop` of a task."""
+    search, end_move = _searching(algorithm, steps, rate, continuous), phases_of(algorithm).end_move
+    take, _, fill_mask, player_to_move, _ = steps
+
+    @kernel
+    def search_moves(
+        task: Task, first: int, stop: int, work: Work, spares: Spares, spare_row: int
+    ) -> None:
+        settings, world, choices = task.settings, task.world, task.choices
+        spare, origins = tree_at(spares.forest, spare_row, 0), spares.origins[spare_row]
+        state, stream = work.state, work.streams[2:]
+        for row in range(first, stop):
+            tree, report = tree_at(task.trees.forest, task.seats[row], 0), task.reports[row]
+            states, head = task.trees.states[task.seats[row]], tree.head
+            report.fault = report.n_moves = report.n_rows = report.n_draws = report.total_depth = 0
+            copy_row(task.roots[row], state)
+            for move in range(min(task.max_moves, task.horizons[row])):
+                fill_mask(state, world.params, work.mask)
+                if not _any(work.mask):
+                    break
+                at = row * task.max_moves + move
+                copy_row(state, task.states[at])
+                is_new, n_moved = place_root(
+                    tree, spare, settings, hash_row(state), work.mask, origins
+                )
+                _renumber(states, origins[:n_moved], spares.states[spare_row])
+                copy_row(state, states[head.root])
+                tree.nodes[head.root].player = player_to_move(state, world.params)
+                head.horizon = task.horizons[row] - move
+                search(tree, settings, states, world, work, report, is_new)
+                if report.fault != FINE:
+                    break
+                end_move(tree, settings, choices, at)
+                report.n_moves += 1
+                report.total_depth += head.total_depth
+                if move + 1 == task.max_moves:
+                    break
+
+                number = choices.numbers[at]
+                if continuous:
+                    fill_sampled_action(world.box, choices.salts[at], number, stream, work.point)
+                copy_row(task.states[at], state)
+                stream[0] = 0
+                if take(state, number, work.point, world.params, stream)[1] or stream[0]:
+                    break
+
+    return search_moves
+
+
+@inlined
+def _any(mask: Any) -> bool:
+    found = False
+    for action in range(len(mask)):
+        found |= mask[action]
+    return found
+
+
+@inlined
+def _renumber(states: Any, origins: Any, room: Any) -> None:
+    for node in range(len(origins)):
+        copy_row(states[origins[node]], room[node])
+    for node in range(len(origins)):
+        copy_row(room[node], states[node])
+
+
+def _searching(
+    algorithm: Algorithm, steps: Steps, rate: Callable[..., Any], continuous: bool
+) -> Callable[..., None]:
+    (begin_move, next_edges, _), expand = phases_of(algorithm), _expanding(steps, continuous)
 
     @inlined
-    def search_move(task: Task, row: int, work: Work, spares: Spares, spare_row: int) -> None:
-        settings, world, roots, report = task.settings, task.world, task.roots, task.reports[row]
-        tree = tree_at(task.trees.forest, roots.seats[row], 0)
-        states, head = task.trees.states[roots.seats[row]], tree.head
-        copy_row(roots.states[row], work.state)
-        fill_mask(work.state, world.params, work.mask)
-        origins, kept = spares.origins[spare_row], spares.states[spare_row]
-        spare = tree_at(spares.forest, spare_row, 0)
-        is_new, n_moved = place_root(tree, spare, settings, roots.keys[row], work.mask, origins)
-        for node in range(n_moved):
-            copy_row(states[origins[node]], kept[node])
-        for node in range(n_moved):
-            copy_row(kept[node], states[node])
-        copy_row(work.state, states[head.root])
-        head.horizon, tree.nodes[head.root].player = roots.horizons[row], roots.players[row]
+    def search(
+        tree: Tree,
+        settings: Settings,
+        states: Any,
+        world: World,
+        work: Work,
+        report: Record,
+        rates_root: bool,
+    ) -> None:
+        """Run a move's passes from the root, whose state and mask are in `work`."""
+        head, ratings = tree.head, work.ratings
         head.passes_left, tree.walk.is_under_way = settings.n_passes, False
-        report.fault, report.n_rows, report.n_draws = FINE, 0, 0
-
-        # A turn rates a leaf and steps an edge. With one call of each, the kernel stays small.
-        leaf, depth, has_begun = head.root if is_new else NONE, 0, False
+        leaf, depth = head.root if rates_root else NONE, 0
         first = edge = stop = 0
+        # A turn rates a leaf and steps an edge. With one call of each, the kernel stays small.
         while report.fault == FINE:
             if leaf != NONE:
                 work.streams[0] = new_seed(tree.stream)
                 a, b, c = rate(world, work, report, head.horizon - depth, settings.discount)
                 if report.fault != FINE:
                     return
-                ratings = work.ratings
                 rate_node(tree, leaf, ratings[:a], ratings[a : a + b], ratings[a + b : a + b + c])
-            if not has_begun:
+            if depth == 0:
                 begin_move(tree, settings)
-                has_begun = True
             if edge == stop:
                 first, count = next_edges(tree, settings, True)
                 if count == 0:
-                    _, _, qualities, histograms = choices = task.choices
-                    choices.numbers[row], choices.values[row] = end_move(
-                        tree, settings, qualities[row], histograms[row]
-                    )
-                    report.total_depth = head.total_depth
                     return
                 edge, stop, depth = first, first + count, tree.walk.depth + 1
                 for rank in range(count):
@@ -81,7 +134,7 @@ def move_function(
             leaf = expand(tree, settings, states, world, work, report, edge, edge - first)
             edge += 1
 
-    return search_move
+    return search
 
 
 @functools.cache

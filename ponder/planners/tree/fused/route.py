@@ -2,25 +2,40 @@
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+import time
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ponder.data import nested
 from ponder.errors import PonderError, blame
-from ponder.models.base import Model, Positions, env_fault
+from ponder.models.base import Ints, Model, Positions, env_fault
 from ponder.models.compiled import CompiledModel
 from ponder.networks.dense import DenseModel
 from ponder.planners.base import DenseSource, Hardware
 from ponder.planners.tree.fused import task as tasks
 from ponder.planners.tree.fused.cpu import CpuEngine
 from ponder.planners.tree.fused.cuda import CudaEngine
-from ponder.planners.tree.fused.move import move_function
+from ponder.planners.tree.fused.move import moves_kernel
 from ponder.planners.tree.fused.rating import RATERS, leaf_rater
 from ponder.planners.tree.store import Choices, TreeStore
 
 if TYPE_CHECKING:
     from ponder.planners.tree.planner import TreePlanner
+
+# A kernel that plays on comes back about this often, to let Ctrl-C through and bound its log.
+SECONDS_A_CALL, BYTES_A_CALL = 0.2, 1 << 26
+FIRST_PASSES = 10_000  # Before a call has been timed.
+
+
+class Searched(NamedTuple):
+    """The m moves that were searched from n roots, each root's in a row."""
+
+    n_moves: Ints | None  # [n] None if there is one each.
+    states: np.ndarray  # [m, state_size]
+    choices: Choices  # [m, ...]
+    total_depth: int
+    drew: bool  # Whether any imagined step drew random numbers.
 
 
 def obstacle_to_fusing(planner: "TreePlanner", model: Model) -> str | None:
@@ -51,13 +66,14 @@ class FusedRoute:
         self._model, self._store, self._hardware = model, store, hardware
         continuous, n_actions = model.actions.is_continuous, store.edges.n
         rate, self._counts = leaf_rater(planner.rater, model.steps, n_actions, continuous)
-        self._search_move = move_function(planner.algorithm, model.steps, rate, continuous)
+        self._kernel = moves_kernel(planner.algorithm, model.steps, rate, continuous)
         heads = nested.leaves(planner.rater.network_output(n_actions))
         self._shapes = model.observation_space.shape, tuple(head.shape for head in heads)
         self._dense_model = dense_model if heads else None
         self._network: DenseModel | None = None
         self._engine: CpuEngine | CudaEngine | None = None
         self._scratch_size = 0
+        self._max_moves = max(1, FIRST_PASSES // (len(model.envs) * planner.n_passes))
 
     def can_run(self, watched: bool) -> bool:
         """Fetch the network, and tell whether `run` can search this move. On a GPU it must."""
@@ -71,29 +87,45 @@ class FusedRoute:
             raise PonderError(f"This search cannot run on the GPU: {obstacle}.")
         return obstacle is None
 
-    def run(self, roots: Positions) -> tuple[Choices, int, bool]:
-        """Search from each root. Also returns the passes' total depth, and if any step drew."""
+    def run(self, roots: Positions, plays_on: bool) -> Searched:
+        """Search from each root, and if it `plays_on`, from where its choices lead for a while."""
         store, model, network, seats = self._store, self._model, self._network, roots.seats
+        n, max_moves = len(seats), self._max_moves if plays_on else 1
+        arrays = network.arrays if network else ()
         task = tasks.Task(
             store.settings,
-            tasks.World(
-                model.params, store.edges.box, network.arrays if network else (), self._counts
-            ),
+            tasks.World(model.params, store.edges.box, arrays, self._counts),
             tasks.Trees(store.forest, store.states),
-            tasks.Roots(seats, roots.states, roots.keys, roots.players, model.horizons[seats]),
-            store.blank_choices(len(seats)),
-            np.zeros(len(seats), tasks.REPORT),
+            seats,
+            roots.states,
+            model.horizons[seats],
+            max_moves,
+            np.empty((n * max_moves, roots.states.shape[1]), roots.states.dtype),
+            store.blank_choices(n * max_moves),
+            np.empty(n, tasks.REPORT),
         )
-        engine = self._engine_for(network.scratch_size if network else 1)
+        engine, start = self._engine_for(network.scratch_size if network else 1), time.monotonic()
         engine.run(task)
-        totals = task.reports.view(np.int64).reshape(len(seats), -1).sum(axis=0)
-        any_fault, n_rows, n_draws, total_depth = totals.tolist()
+        totals = np.add.reduce(task.reports.view(np.int64).reshape(n, -1))
+        any_fault, _, n_rows, n_draws, total_depth = totals.tolist()
         if network:
-            network.count_use(n_rows, engine.overlap, roots.observations[:1])
+            network.count_use(n_rows, engine.overlap, roots.observations)
         if any_fault:
             row = np.flatnonzero(task.reports["fault"])[0]
             raise self._error(task.reports["fault"][row], seats[row])
-        return task.choices, total_depth, n_draws > 0
+        if not plays_on:
+            return Searched(None, roots.states, task.choices, total_depth, n_draws > 0)
+        n_moves = task.reports["n_moves"]
+        self._pace(task, int(n_moves.max()), time.monotonic() - start)
+        made = (np.arange(max_moves) < n_moves[:, None]).ravel()
+        choices = Choices._make(column[made] for column in task.choices)
+        return Searched(n_moves, task.states[made], choices, total_depth, n_draws > 0)
+
+    def _pace(self, task: tasks.Task, most_moves: int, seconds: float) -> None:
+        """Choose how far the next call may play. No result depends on it."""
+        n_bytes = sum(array.nbytes for array in (task.states, *task.choices))
+        room = min(SECONDS_A_CALL / max(seconds, 1e-6), BYTES_A_CALL / n_bytes)
+        self._max_moves = max(1, min(4 * most_moves, int(room * task.max_moves)))
 
     def fetch_trees(self, seats: list[int]) -> None:
         """Bring these seats' trees into the store."""
@@ -110,7 +142,7 @@ class FusedRoute:
                 *((n, np.dtype(np.uint64)), (3, np.dtype(np.uint64))),
                 *((1 + n, np.dtype(np.float64)), (scratch_size, np.dtype(np.float32))),
             )
-            parts = self._search_move, layout, functools.partial(_new_spares, store)
+            parts = self._kernel, layout, functools.partial(_new_spares, store)
             on_cpu, self._scratch_size = self._hardware.device == "cpu", scratch_size
             self._engine = (
                 CpuEngine(*parts, self._hardware.n_threads) if on_cpu else CudaEngine(*parts)

@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from ponder.models.base import Floats, Ints, Seeds
 from ponder.networks.dense import Float32s
-from ponder.planners.tree.forest import Forest, Records, Settings
+from ponder.planners.tree.forest import Forest, Records, Settings, record
 from ponder.planners.tree.store import Choices
 
 FINE, BAD_ENV, BAD_NETWORK, STRAY_LABEL = range(4)
-# How one root's search went.
-REPORT = np.dtype([("fault", "i8"), ("n_rows", "i8"), ("n_draws", "i8"), ("total_depth", "i8")])
+# How one root's searches went.
+REPORT = record(fault="i8", n_moves="i8", n_rows="i8", n_draws="i8", total_depth="i8")
 
 
 class World(NamedTuple):
@@ -39,24 +39,21 @@ class Spares(NamedTuple):
     origins: Ints  # [n, max_nodes]
 
 
-class Roots(NamedTuple):
-    """The n real states to search from, as in `Positions`, with each one's horizon."""
-
-    seats: Ints
-    states: NDArray[Any]
-    keys: Ints
-    players: NDArray[np.int8]
-    horizons: Ints
-
-
 class Task(NamedTuple):
-    """One move of n trees. The kernel fills `choices` and `reports`."""
+    """Up to `max_moves` moves in a row from each of n roots. The kernel fills the last three.
+
+    It plays its own choices, and stops at a step that ends the episode or draws random numbers.
+    """
 
     settings: Settings
     world: World
     trees: Trees
-    roots: Roots
-    choices: Choices
+    seats: Ints  # [n]
+    roots: NDArray[Any]  # [n, state_size]
+    horizons: Ints  # [n]
+    max_moves: int
+    states: NDArray[Any]  # [n × max_moves, state_size] Where each choice was made.
+    choices: Choices  # [n × max_moves, ...]
     reports: Records  # [n]
 
 
