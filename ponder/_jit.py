@@ -7,7 +7,7 @@ Here the cache key is a digest of all the code and constants that a kernel can r
 
 import hashlib
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -65,13 +65,15 @@ def user_function(function: F) -> F:
     )
 
 
-def specialised(function: Any, example: tuple[Any, ...], deciding: Any) -> Callable[..., Any]:
+def specialised(
+    function: Any, example: tuple[Any, ...], params: Any, variant: Hashable
+) -> Callable[..., Any]:
     """Return a kernel's code for arguments of exactly the example's types, which it won't check.
 
     Working out the types of dozens of nested arrays takes longer than a small search. So it is
-    done once for each type of `deciding`, from which the example's must follow.
+    done once for each `variant` and type of `params`, which must decide all the rest.
     """
-    key = function, numba.typeof(deciding)
+    key = function, numba.typeof(params), variant
     if key not in _specialised:
         _specialised[key] = function.compile(tuple(map(numba.typeof, example)))
     return _specialised[key]

@@ -1,6 +1,7 @@
 """The errors that Ponder raises on purpose."""
 
 import difflib
+import functools
 import importlib
 import math
 import numbers
@@ -96,12 +97,16 @@ def require_callables(name: str, values: Any) -> None:
 
 def require_memory(what: str, n_bytes: int, remedy: str) -> None:
     """Refuse an allocation up front: the system would grant it, and kill us later."""
-    total = psutil.virtual_memory().total
-    if n_bytes > total:
+    if n_bytes > (total := _total_memory()):
         raise PonderError(
             f"{what} would need {n_bytes / 1e9:,.1f} GB of memory, and this machine "
             f"has {total / 1e9:,.1f} GB. {remedy}"
         )
+
+
+@functools.cache
+def _total_memory() -> int:
+    return psutil.virtual_memory().total
 
 
 def episode_error(error: Exception, env_indices: Sequence[int]) -> EpisodeError:

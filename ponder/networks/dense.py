@@ -120,7 +120,7 @@ class DenseModel:
         stops = np.cumsum([span.size for span in layout.outputs]).tolist()
         self._heads = list(zip([0, *stops], stops, layout.output_shapes, strict=False))
         self._signature = input_signature
-        self._rows, self._serial_rows = 0, 0.0
+        self._rows, self._serial_rows, self._seconds_a_row = 0, 0.0, 0.0
         self.load(weights)
 
     def load(self, weights: Sequence[np.ndarray]) -> None:
@@ -149,12 +149,12 @@ class DenseModel:
         A kernel has no clock, so the seconds are estimated by timing some rows here.
         """
         rows, serial_rows, self._rows, self._serial_rows = self._rows, self._serial_rows, 0, 0.0
-        if not serial_rows:
-            return rows, 0.0
-        # A real row, because zeros cost less.
-        sample = Encoder(self._signature)(self._example[:1].repeat(min(rows, 128), axis=0))
-        seconds = min(timeit.repeat(lambda: self.predict(sample), number=1, repeat=2))
-        return rows, seconds * serial_rows / len(sample[0])
+        if serial_rows and not self._seconds_a_row:
+            # A real row, because zeros cost less.
+            sample = Encoder(self._signature)(self._example[:1].repeat(128, axis=0))
+            seconds = min(timeit.repeat(lambda: self.predict(sample), number=1, repeat=5))
+            self._seconds_a_row = seconds / len(sample[0])
+        return rows, serial_rows * self._seconds_a_row
 
 
 def _pack(operation: Operation, weights: Sequence[np.ndarray]) -> Float32s:

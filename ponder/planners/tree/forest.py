@@ -20,7 +20,7 @@ Record = Any
 Records = NDArray[Any]
 
 
-def record(**fields: str) -> np.dtype[Any]:
+def record(**fields: Any) -> np.dtype[Any]:
     """Describe a structure that kernels read by field name."""
     return np.dtype(list(fields.items()), align=True)
 
@@ -116,6 +116,9 @@ class Settings(NamedTuple):
     uniform_share: float = 0.0
     value_weight: float = 0.0
     goal_reward: float = 0.0
+
+
+SETTINGS = record(**Settings.__annotations__)
 
 
 class Forest(NamedTuple):

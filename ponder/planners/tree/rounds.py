@@ -33,6 +33,8 @@ class RoundsRoute:
     ) -> None:
         self._planner, self._model, self._store, self._check = planner, model, store, check
         self._kernels = batches.kernels_for(planner.algorithm)
+        self._settings = store.packed_settings[0]
+        self._keyed = store.settings.graph_mode or store.settings.reuse_subtree
         self._spare = store.new_spare(1)
         max_jobs = len(model.envs) * store.n_lanes * store.width
         self._moves = np.empty((store.forest.nodes.size, 2), np.int64)
@@ -45,15 +47,16 @@ class RoundsRoute:
         self, roots: Positions, each_pass: PassContext | None
     ) -> Coroutine[tuple[Choices, int]]:
         """Search from each root. Also returns the sum of the passes' depths."""
-        forest, settings, seats = self._store.forest, self._store.settings, roots.seats
+        forest, settings, seats = self._store.forest, self._settings, roots.seats
         states = self._store.states
         states = states.reshape(forest.nodes.size, *states.shape[2:])  # By slot.
         yield from self._place_roots(roots, states)
         self._kernels.prepare(forest, settings, seats)
         # Callbacks see one pass at a time, or one from each lane.
-        stride = self._store.n_lanes if each_pass else settings.n_passes
-        for done in range(0, settings.n_passes, stride):
-            n_passes = forest.heads["passes_left"][seats] = min(stride, settings.n_passes - done)
+        total = self._planner.n_passes
+        stride = self._store.n_lanes if each_pass else total
+        for done in range(0, total, stride):
+            n_passes = forest.heads["passes_left"][seats] = min(stride, total - done)
             with contextlib.ExitStack() as passes:
                 for _ in range(n_passes if each_pass else 0):
                     passes.enter_context(each_pass())  # type: ignore[misc]
@@ -67,7 +70,7 @@ class RoundsRoute:
         n_moves = batches.place_roots(
             store.forest,
             self._spare,
-            store.settings,
+            self._settings,
             (roots.seats, roots.keys, store.edges.masks(roots.masks), roots.players),
             self._model.horizons,
             is_new,
@@ -83,9 +86,8 @@ class RoundsRoute:
             yield from self._rate(leaves, nodes[is_new], seeds)
 
     def _run_passes(self, seats: Ints, states: Any) -> Coroutine[None]:
-        forest, settings, edges = self._store.forest, self._store.settings, self._store.edges
+        forest, settings, edges = self._store.forest, self._settings, self._store.edges
         jobs, seeds, leaves = self._jobs, self._seeds, self._leaves
-        keyed = settings.graph_mode or settings.reuse_subtree
         while n := self._kernels.advance(forest, settings, seats, jobs, seeds):
             step = (
                 jobs[batches.SEAT, :n],
@@ -94,7 +96,7 @@ class RoundsRoute:
                 edges.actions(jobs[batches.SALT, :n], jobs[batches.ACTION, :n]),
                 seeds[:n],
             )
-            reached = yield from self._model.step(*step, keyed)
+            reached = yield from self._model.step(*step, self._keyed)
             if self._check:
                 yield from self._check.inspect(step, reached)
             results = edges.masks(reached.masks), *reached[5:]
@@ -112,7 +114,7 @@ class RoundsRoute:
     def _rate(self, leaves: Positions, nodes: Ints, seeds: Seeds) -> Coroutine[None]:
         rater, n_actions = self._planner.rater, self._store.edges.n
         values, qualities, logits = yield from rater.rate(
-            leaves, self._model, self._store.settings.discount, seeds
+            leaves, self._model, float(self._store.settings.discount), seeds
         )
         if values is None and qualities is None:
             raise PonderError(f"{type(rater).__name__} gave no values or qualities.")

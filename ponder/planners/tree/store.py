@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ponder.errors import PonderError, require_memory
 from ponder.models.base import Floats, Ints, Model, Seeds
 from ponder.planners.tree.edge_actions import edge_actions_for
-from ponder.planners.tree.forest import Forest, Settings, new_forest, tree_layout
+from ponder.planners.tree.forest import SETTINGS, Forest, new_forest, tree_layout
 
 if TYPE_CHECKING:
     from ponder.planners.tree.planner import TreePlanner
@@ -34,6 +34,7 @@ class TreeStore:
     """A forest with one tree for each of a model's seats, and the states of its nodes.
 
     Attributes:
+        packed_settings: [1] The settings as a record, which is how kernels take them.
         width: The most edges that one pass steps at a time.
         n_lanes: The most passes that one tree has under way.
     """
@@ -46,11 +47,8 @@ class TreeStore:
         settings = planner.settings._replace(nodes_per_move=per_move, n_passes=planner.n_passes)
         if not model.actions.is_continuous:
             settings = settings._replace(widening_scale=0)
-        # Each field gets its declared type, so that kernels are compiled only once.
-        self.settings = Settings._make(
-            kind(value)
-            for kind, value in zip(Settings.__annotations__.values(), settings, strict=True)
-        )
+        self.settings = settings
+        self.packed_settings = np.array([tuple(settings)], SETTINGS)
         self.max_nodes = _tree_size(planner, per_move)
         size = self.max_nodes, self.edges.n, self.settings.graph_mode, self.n_lanes
         tree_bytes = sum(math.prod(shape) * kind.itemsize for shape, kind in tree_layout(*size))

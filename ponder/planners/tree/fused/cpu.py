@@ -47,9 +47,7 @@ class CpuEngine:
         if self._search is None or task.world.params is not self._params:
             self._params = task.world.params
             example = task, 0, 0, *self._room_of(0)
-            # These decide every other type.
-            types = self._params, *(dtype.type(0) for _, dtype in self._layout)
-            self._search = specialised(self._kernel, example, types)
+            self._search = specialised(self._kernel, example, self._params, self._layout)
         n, start = len(task.seats), time.perf_counter()
         seconds_a_row = self._seconds_a_move * task.max_moves
         n_worthwhile = int(n * seconds_a_row / LEAST_SECONDS_A_THREAD)

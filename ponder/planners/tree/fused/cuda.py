@@ -51,11 +51,11 @@ class CudaEngine:
         ours, theirs = self._host.forest, self._trees.forest
         theirs.heads.copy_to_device(ours.heads)
         theirs.streams.copy_to_device(ours.streams)
-        given = task.world, task.seats, task.roots, task.horizons, task.max_moves
-        world, *roots = _each_array(cuda.to_device, given)
+        given = task.settings, task.world, task.seats, task.roots, task.horizons, task.max_moves
+        settings, world, *roots = _each_array(cuda.to_device, given)
         results = task.states, task.choices, task.reports
         filled = _each_array(cuda.device_array_like, results)
-        self._launch(Task(task.settings, world, self._trees, *roots, *filled))
+        self._launch(Task(settings, world, self._trees, *roots, *filled))
         sources = nested.leaves((filled, theirs.heads, theirs.streams))
         targets = nested.leaves((results, ours.heads, ours.streams))
         for source, target in zip(sources, targets, strict=True):

@@ -37,7 +37,7 @@ def moves_kernel(
     def search_moves(
         task: Task, first: int, stop: int, work: Work, spares: Spares, spare_row: int
     ) -> None:
-        settings, world, choices = task.settings, task.world, task.choices
+        settings, world, choices = task.settings[0], task.world, task.choices
         spare, origins = tree_at(spares.forest, spare_row, 0), spares.origins[spare_row]
         state, stream = work.state, work.streams[2:]
         for row in range(first, stop):

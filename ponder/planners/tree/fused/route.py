@@ -93,7 +93,7 @@ class FusedRoute:
         n, max_moves = len(seats), self._max_moves if plays_on else 1
         arrays = network.arrays if network else ()
         task = tasks.Task(
-            store.settings,
+            store.packed_settings,
             tasks.World(model.params, store.edges.box, arrays, self._counts),
             tasks.Trees(store.forest, store.states),
             seats,

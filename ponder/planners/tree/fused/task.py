@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ponder.models.base import Floats, Ints, Seeds
 from ponder.networks.dense import Float32s
-from ponder.planners.tree.forest import Forest, Records, Settings, record
+from ponder.planners.tree.forest import Forest, Records, record
 from ponder.planners.tree.store import Choices
 
 FINE, BAD_ENV, BAD_NETWORK, STRAY_LABEL = range(4)
@@ -45,7 +45,7 @@ class Task(NamedTuple):
     It plays its own choices, and stops at a step that ends the episode or draws random numbers.
     """
 
-    settings: Settings
+    settings: Records  # [1]
     world: World
     trees: Trees
     seats: Ints  # [n]
