@@ -38,13 +38,16 @@ def _spread(builder: Any, scalar: Any, vector: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def load(typing_context: Any, array: Any, start: Any, width: Any) -> Any:
-    """Return `array[start : start + width]`, for a constant `width`."""
+    """Return `array[start : start + width]`, for a constant `width`.
+
+    It must begin on a multiple of 16 bytes, which lets a GPU read four at a time.
+    """
     if not isinstance(width, types.IntegerLiteral):
         return None
     lanes = _Lanes(width.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args, lanes), align=4)
+        return builder.load(_address(context, builder, signature, args, lanes), align=16)
 
     return lanes(array, types.intp, width), generate
 

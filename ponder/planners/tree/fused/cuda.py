@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numba.core.errors import NumbaError
 
 from ponder.data import nested
 from ponder.errors import PonderError, import_extra
@@ -89,7 +90,7 @@ class CudaEngine:
         n_blocks = math.ceil(len(task.reports) / THREADS_A_BLOCK)
         try:
             self._kernel[n_blocks, THREADS_A_BLOCK](*arguments)
-        except cuda.core.errors.NumbaError as error:
+        except NumbaError as error:
             raise PonderError(
                 "Numba cannot compile this search for the GPU, where an env's dynamics and a "
                 f"selection rule may not make arrays: {error}"
