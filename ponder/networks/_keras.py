@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import os
 import random
 from collections.abc import Iterator
@@ -16,8 +17,13 @@ def import_keras() -> Any:
     # TensorFlow's start-up notices stop only if both are set.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
-    import keras
-
+    was_collecting = gc.isenabled()
+    gc.disable()  # Collections would take a second of the import, and find nothing.
+    try:
+        import keras
+    finally:
+        if was_collecting:
+            gc.enable()
     return keras
 
 

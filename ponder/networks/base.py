@@ -3,7 +3,7 @@
 import abc
 import copy
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,16 @@ from ponder.errors import PonderError
 
 PathLike = str | os.PathLike[str]
 Batch = tuple[Nest, ...]
+
+
+class IndependentBatches(Iterator[Batch]):
+    """Batches that do not depend on the weights, so that many may be drawn before any step."""
+
+    def __init__(self, batches: Iterator[Batch]) -> None:
+        self._batches = batches
+
+    def __next__(self) -> Batch:
+        return next(self._batches)
 
 
 class Network(abc.ABC):

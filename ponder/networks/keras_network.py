@@ -13,9 +13,11 @@ from ponder.data import NetworkSignature, TensorSignature, nested
 from ponder.data.nested import Nest
 from ponder.errors import PonderError, require_callable, require_range, suggestion
 from ponder.networks._keras import import_keras, seeded_layers
+from ponder.networks._training import Step, fastest_for, one_by_one, runs_of
 from ponder.networks.architectures import mlp
 from ponder.networks.base import (
     Batch,
+    IndependentBatches,
     PathLike,
     TrainableNetwork,
     load_arrays,
@@ -124,23 +126,19 @@ class KerasNetwork(TrainableNetwork):
         return nested.rebuild(self.network_signature.output, outputs)
 
     def train(self, batches: Iterable[Batch]) -> dict[str, float]:
-        history, output = [], self.network_signature.output
-        for inputs, targets, *weighing in batches:
-            labels = self._labels(nested.leaves_like(output, targets))
-            weights = None
-            if weighing:  # One array for all of the outputs, or one for each.
-                weights = [np.asarray(part, np.float32) for part in nested.leaves(weighing)]
-                weights *= len(labels) // len(weights)
+        history: list[dict[str, float]] = []
+        steps = map(self._step_for, batches)
+        may_look_ahead = isinstance(batches, Sequence | IndependentBatches)
+        for run in runs_of(steps) if may_look_ahead else ([step] for step in steps):
             with self._changing() as model:
-                losses = model.train_on_batch(
-                    self._encode(inputs), labels, weights, return_dict=True
-                )
-            if not math.isfinite(losses["loss"]):
-                raise PonderError(
-                    f"The network's training loss is {losses['loss']}. Look for NaN in "
-                    "the targets and observations, or lower the learning rate."
-                )
-            history.append(losses)
+                # Whoever holds the model may have compiled it again.
+                history += (one_by_one(model) if self._handed_out else self._take_steps)(run)
+            for losses in history[-len(run) :]:
+                if not math.isfinite(losses["loss"]):
+                    raise PonderError(
+                        f"The network's training loss is {losses['loss']}. Look for NaN in "
+                        "the targets and observations, or lower the learning rate."
+                    )
         names = history[0] if history else ()
         return {name: float(np.mean([step[name] for step in history])) for name in names}
 
@@ -158,6 +156,15 @@ class KerasNetwork(TrainableNetwork):
             require_shapes(arrays, variables := self._variables(), source)
             for variable, array in zip(variables, arrays, strict=True):
                 variable.assign(array)
+
+    def _step_for(self, batch: Batch) -> Step:
+        inputs, targets, *weighing = batch
+        labels = self._labels(nested.leaves_like(self.network_signature.output, targets))
+        weights = None
+        if weighing:  # One array for all of the outputs, or one for each.
+            weights = [np.asarray(part, np.float32) for part in nested.leaves(weighing)]
+            weights *= len(labels) // len(weights)
+        return self._encode(inputs), labels, weights
 
     def _labels(self, targets: list[Any]) -> list[np.ndarray]:
         """Turn each output's targets into what its loss takes."""
@@ -243,7 +250,7 @@ class KerasNetwork(TrainableNetwork):
             list(map(_make_loss, self._losses, self._outputs)),
             [1.0 if weight is None else weight for weight in self._loss_weights],
         )
-        self._model = model
+        self._model, self._take_steps = model, fastest_for(model)
         self._layout = dense_layout(inner, model.weights, inputs, outputs)
 
     def _for_each_output(self, name: str, given: Any) -> list[Any]:

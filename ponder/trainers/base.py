@@ -11,7 +11,7 @@ from ponder.data import Episode, NetworkSignature, TensorSignature, nested
 from ponder.data.nested import Nest
 from ponder.errors import PonderError, require_count
 from ponder.networks import TrainableNetwork
-from ponder.networks.base import Batch
+from ponder.networks.base import Batch, IndependentBatches
 from ponder.planners.sampling import action_probabilities
 from ponder.trainers.replay import Replay
 from ponder.trainers.targets import Target
@@ -45,6 +45,8 @@ class Trainer(abc.ABC):
 class ReplayTrainer(Trainer):
     """Trains on `n_steps_per_epoch` batches from a replay buffer."""
 
+    _examples_ask_network = False
+
     def __init__(
         self,
         network_signature: NetworkSignature,
@@ -63,7 +65,9 @@ class ReplayTrainer(Trainer):
             self.reseed(seed)
 
     def train_epoch(self, network: TrainableNetwork) -> dict[str, float]:
-        return network.train(self._batch(network) for _ in range(self._n_steps))
+        batches = (self._batch(network) for _ in range(self._n_steps))
+        asks_network = self._examples_ask_network or self.replay.is_prioritized
+        return network.train(batches if asks_network else IndependentBatches(batches))
 
     def reseed(self, seed: int) -> None:
         self.replay.reseed(seed)

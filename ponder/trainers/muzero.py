@@ -10,7 +10,7 @@ from ponder.data import Episode, LatentSignature, TensorSignature, nested
 from ponder.data.nested import Nest
 from ponder.data.signatures import VALUE
 from ponder.errors import PonderError, require_count, require_range
-from ponder.networks.base import Batch
+from ponder.networks.base import Batch, IndependentBatches
 from ponder.networks.unrolled import UnrolledNetwork
 from ponder.streams import derive_seeds
 from ponder.trainers.base import Trainer
@@ -115,7 +115,8 @@ class MuZeroTrainer(Trainer):
             self._judges = self._judges or [live.clone() for live in self._networks]
             for judge, live in zip(self._judges, self._networks, strict=True):
                 judge.params = live.params
-        return self._unrolled.train(self._batch() for _ in range(self._n_steps))
+        batches = (self._batch() for _ in range(self._n_steps))  # The judges stay as they are.
+        return self._unrolled.train(IndependentBatches(batches))
 
     def get_state(self) -> dict[str, Any]:
         return {

@@ -53,6 +53,8 @@ class TDTrainer(ReplayTrainer):
         other_targets: Target functions for the other outputs, as in `SupervisedTrainer`.
     """
 
+    _examples_ask_network = True
+
     def __init__(
         self,
         network_signature: NetworkSignature,
