@@ -16,6 +16,8 @@ import numpy as np
 from numba.core.caching import FunctionCache
 from numba.extending import is_jitted
 
+from ponder._notice import note_compilation
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _LIBRARIES = {"llvmlite", "numba", "numpy"}
@@ -80,6 +82,11 @@ def specialised(
 
 
 class _ReachableCodeCache(FunctionCache):
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        if (loaded := super().load_overload(sig, target_context)) is None:
+            note_compilation()
+        return loaded
+
     def _index_key(self, sig: Any, codegen: Any) -> tuple[Any, ...]:
         return sig, codegen.magic_tuple(), _digest(self._py_func)
 

@@ -14,7 +14,8 @@ from ponder.data.observations import ObservationStacker, without_info
 from ponder.data.outputs import read_output, read_outputs
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import VALUE, NetworkSignature, logits_signature, space_signature
-from ponder.envs.masks import empty_mask_error, legal_actions
+from ponder.envs.masks import MaskReader, empty_mask_error, legal_actions
+from ponder.envs.stack import layers_of
 from ponder.errors import PonderError, require_range
 from ponder.models import Model
 from ponder.models.learned import for_spaces, is_learned
@@ -41,7 +42,7 @@ class RandomAgent(OnlineAgent):
         yield from ()
         if can_number(self.action_space):
             actions = DiscreteActions(self.action_space)
-            legal = np.flatnonzero(_real_mask(self.env, actions))
+            legal = np.flatnonzero(_nonempty(legal_actions(self.env, actions)))
             return actions.decode(int(legal[self.rng.integers(len(legal))])), {}
         if self._sampler is None:
             self._sampler = copy.deepcopy(self.action_space)
@@ -104,6 +105,7 @@ class PolicyAgent(OnlineAgent):
     def reset(self, env: Any, observation: Any) -> Coroutine[None]:
         yield from super().reset(env, observation)
         self._actions = DiscreteActions(self.action_space)
+        self._masks = MaskReader(layers_of(env), self._actions)
         self._observation_space = getattr(env, "observation_space", None)
         self._stacker = ObservationStacker(self._observation_space)
         self._model = self._model_class([env], self._actions) if self._model_class else None
@@ -121,13 +123,13 @@ class PolicyAgent(OnlineAgent):
             info["value"] = value[0, 0]
         else:
             logits = read_output(output, signature, _ONE_SEAT)
-        mask = _real_mask(self.env, self._actions)
+        mask = _nonempty(self._masks.legal())
         probabilities = action_probabilities(logits, mask[None], self._temperature)
         (action,) = sample_actions(probabilities, self.rng.random(1)).tolist()
         return self._actions.decode(action), info | {"action_histogram": probabilities[0]}
 
 
-def _real_mask(env: Any, actions: DiscreteActions) -> np.ndarray:
-    if not (mask := legal_actions(env, actions)).any():
+def _nonempty(mask: np.ndarray) -> np.ndarray:
+    if not mask.any():
         raise empty_mask_error()
     return mask

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from ponder._notice import announcing_compilation
 from ponder.cli.arguments import build_parser
 from ponder.errors import EpisodeError, PonderError, PonderWarning, WorkerError
 
@@ -18,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     arguments = build_parser().parse_args(argv)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), announcing_compilation():
             _show_own_warnings_plainly()
             from ponder.cli import commands  # Late, so that --help answers at once.
 

@@ -43,6 +43,11 @@ class MaskReader:
         """Return the real state's mask, or None if every action is legal."""
         return self.read(self.witness.latest[1] if self.witness else None)
 
+    def legal(self) -> Mask:
+        """Return the real state's mask, even if it allows every action."""
+        mask = self.current()
+        return np.ones(self._actions.n, bool) if mask is None else mask
+
     def read(self, reported: Any) -> Mask | None:
         """Return the mask after a step whose `info["action_mask"]` was `reported`."""
         given = self.hook() if self.hook else reported if self.witness else None
@@ -58,8 +63,7 @@ class MaskReader:
 
 def legal_actions(env: Any, actions: Actions) -> Mask:
     """Return one flag for each action number, true if it is legal now."""
-    mask = MaskReader(layers_of(env), actions).current()
-    return np.ones(actions.n, bool) if mask is None else mask
+    return MaskReader(layers_of(env), actions).legal()
 
 
 def empty_mask_error() -> PonderError:

@@ -13,6 +13,7 @@ from typing import Any
 
 import gin
 
+from ponder._notice import announcing_compilation
 from ponder.agents import RandomAgent
 from ponder.agents.planning import PlanningAgent, PlanningGroup
 from ponder.batch_steppers import LocalBatchStepper
@@ -169,6 +170,8 @@ class Runner:
         self._params()  # Builds the networks, to find a faulty one before any folder is made.
         self.output_dir = self.output_dir or new_run_path(name)
         with contextlib.ExitStack() as exits:
+            if not quiet:
+                exits.enter_context(announcing_compilation())
             exits.enter_context(self._folder.locked(self._resume))
             self._interrupts = exits.enter_context(Interrupts())
             if self._folder.holds_run():
