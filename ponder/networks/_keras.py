@@ -17,6 +17,9 @@ def import_keras() -> Any:
     # TensorFlow's start-up notices stop only if both are set.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    # Else the first process would take a whole GPU, from other workers and from search trees.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     was_collecting = gc.isenabled()
     gc.disable()  # Collections would take a second of the import, and find nothing.
     try:
@@ -25,6 +28,13 @@ def import_keras() -> Any:
         if was_collecting:
             gc.enable()
     return keras
+
+
+@functools.cache
+def has_gpu() -> bool:
+    """Tell whether Keras runs its models on a GPU."""
+    devices = import_keras().distribution.list_devices()
+    return any(name.startswith(("gpu", "cuda")) for name in devices)
 
 
 @contextlib.contextmanager

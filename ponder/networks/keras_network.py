@@ -12,7 +12,7 @@ import numpy as np
 from ponder.data import NetworkSignature, TensorSignature, nested
 from ponder.data.nested import Nest
 from ponder.errors import PonderError, require_callable, require_range, suggestion
-from ponder.networks._keras import import_keras, seeded_layers
+from ponder.networks._keras import has_gpu, import_keras, seeded_layers
 from ponder.networks._training import Step, fastest_for, one_by_one, runs_of
 from ponder.networks.architectures import mlp
 from ponder.networks.base import (
@@ -30,6 +30,9 @@ from ponder.networks.encoding import Encoder, encoded_signature
 
 # Keras may compile once for each batch size, so batches are padded to one of these.
 BATCH_SIZES = (1, 4, 16, 32, 64, 128, 256, 512)
+GPU_BATCH_SIZES = (*BATCH_SIZES, 1024, 2048, 4096)
+# With more weights than this, a dense model is left to Keras if that has a GPU.
+MAX_WEIGHTS_BESIDE_A_GPU = 1_000_000
 
 
 class Weights(list[np.ndarray]):
@@ -209,11 +212,11 @@ class KerasNetwork(TrainableNetwork):
         return [*model.weights, *seeds, *model.optimizer.variables]
 
     def _call(self, encoded: list[np.ndarray]) -> list[np.ndarray]:
-        chunks = []
-        for start in range(0, max(len(encoded[0]), 1), BATCH_SIZES[-1]):
-            parts = [batch[start : start + BATCH_SIZES[-1]] for batch in encoded]
+        chunks, sizes = [], GPU_BATCH_SIZES if has_gpu() else BATCH_SIZES
+        for start in range(0, max(len(encoded[0]), 1), sizes[-1]):
+            parts = [batch[start : start + sizes[-1]] for batch in encoded]
             n = len(parts[0])
-            size = next(size for size in BATCH_SIZES if size >= n)
+            size = next(size for size in sizes if size >= n)
             parts = [np.pad(p, [(0, size - n)] + [(0, 0)] * (p.ndim - 1)) for p in parts]
             outputs = nested.leaves(self._current_model().predict_on_batch(parts))
             chunks.append([output[:n] for output in outputs])
@@ -251,7 +254,8 @@ class KerasNetwork(TrainableNetwork):
             [1.0 if weight is None else weight for weight in self._loss_weights],
         )
         self._model, self._take_steps = model, fastest_for(model)
-        self._layout = dense_layout(inner, model.weights, inputs, outputs)
+        suits_gpu = model.count_params() > MAX_WEIGHTS_BESIDE_A_GPU and has_gpu()
+        self._layout = None if suits_gpu else dense_layout(inner, model.weights, inputs, outputs)
 
     def _for_each_output(self, name: str, given: Any) -> list[Any]:
         if isinstance(given, dict):

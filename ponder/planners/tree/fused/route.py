@@ -82,7 +82,7 @@ class FusedRoute:
             network = self._network = self._dense_model()
             # For a mismatch, the loop in Python says what is wrong.
             if network is None or (network.raw_shape, network.output_shapes) != self._shapes:
-                obstacle = "it needs a dense KerasNetwork with the agent's signature"
+                obstacle = "it needs a small dense KerasNetwork with the agent's signature"
         if obstacle and self._hardware.device != "cpu":
             raise PonderError(f"This search cannot run on the GPU: {obstacle}.")
         return obstacle is None
