@@ -4,13 +4,14 @@ PEERS ?= .venv-peers
 CONFIG ?= cartpole_mcts
 BIN := $(VENV)/bin
 
-.PHONY: train test lint bench
+.PHONY: train test lint bench bench-gpu
 
 train: $(VENV)/.installed
 	$(BIN)/ponder train $(CONFIG)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/python -m compileall -q ponder
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -19,9 +20,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.installed-dev $(PEERS)/.installed
-	$(BIN)/python -m benchmarks.search_speed --peers $(PEERS)/bin/python
-	$(BIN)/python -m benchmarks.shooting_speed --peers $(PEERS)/bin/python
-	$(BIN)/python -m benchmarks.footprint
+	$(BIN)/python -m benchmarks.speed --peers $(PEERS)/bin/python
+
+bench-gpu: $(VENV)/.installed-dev $(PEERS)/.installed-gpu
+	$(BIN)/python -m benchmarks.speed --peers $(PEERS)/bin/python gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -38,4 +40,8 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 $(PEERS)/.installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install -r $<
+	touch $@
+
+$(PEERS)/.installed-gpu: $(PEERS)/.installed
+	$(PEERS)/bin/pip install -c benchmarks/peers/requirements.txt "jax[cuda12]"
 	touch $@

@@ -1,13 +1,15 @@
 """What the benchmarks share."""
 
+import contextlib
 import functools
 import json
 import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from statistics import median
 from typing import Any, NamedTuple
 
 import ponder
@@ -24,10 +26,10 @@ N_MOVES = 50
 class OpeningAgent(StochasticMCTSAgent):
     """Searches again and again from its start state, exactly as the peers do."""
 
-    def solve(self, env: Any, *args: Any, **kwargs: Any) -> Coroutine[Any]:
+    def solve(self, env: Any, n_moves: int = N_MOVES, **kwargs: Any) -> Coroutine[Any]:
         observation, _ = env.reset()
         yield from self.reset(env, observation)
-        for _ in range(N_MOVES):
+        for _ in range(n_moves):
             yield from self.act(observation)
 
 
@@ -39,16 +41,16 @@ def puct_stepper(n_trees: int, n_passes: int, env_class: Any = CartPole) -> Loca
     env = env_class()
     signature = agent_class().network_signature(env.observation_space, env.action_space)
     network_fn = functools.partial(KerasNetwork, signature, seed=0)
-    stepper = LocalBatchStepper(env_class, agent_class, network_fn, n_trees, seed=0)
-    stepper.run_episode_batch(None)  # Compiles, and builds the network.
+    stepper = LocalBatchStepper(env_class, agent_class, network_fn, n_trees, seed=0, n_threads=1)
+    stepper.run_episode_batch(None, n_moves=1)  # Compiles, and builds the network.
     return stepper
 
 
-def time_stepper(stepper: LocalBatchStepper, seconds: float) -> BatchStats:
+def time_stepper(stepper: LocalBatchStepper, seconds: float, **solve_kwargs: Any) -> BatchStats:
     """Run whole batches for at least `seconds`, and add up their costs."""
     total, start = BatchStats(), time.perf_counter()
     while time.perf_counter() - start < seconds:
-        stepper.run_episode_batch(None)
+        stepper.run_episode_batch(None, **solve_kwargs)
         total += stepper.stats
     total.seconds = time.perf_counter() - start
     return total
@@ -57,6 +59,23 @@ def time_stepper(stepper: LocalBatchStepper, seconds: float) -> BatchStats:
 def use_one_core() -> None:
     """Pin this process, and those that it starts, to one core."""
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
+@contextlib.contextmanager
+def on_one_core() -> Iterator[None]:
+    """As `use_one_core`, for a while."""
+    cores = os.sched_getaffinity(0)
+    use_one_core()
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def with_spread(values: Iterable[float], style: str = ".1f", unit: str = "") -> str:
+    """Format a median, and then the least and the most."""
+    values = sorted(values)
+    return f"{median(values):{style}}{unit} ({values[0]:{style}} to {values[-1]:{style}})"
 
 
 class Usage(NamedTuple):

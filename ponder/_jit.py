@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import filelock
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
@@ -30,27 +31,12 @@ def kernel(function: F) -> F:
 
     Without Numba's runtime, handing arrays around costs no reference counting.
     """
-    if function.__closure__:
-        function = _renamed(function)
-    dispatcher = numba.njit(function, _nrt=False, forceinline=True, **_OPTIONS)
-    if Path(function.__code__.co_filename).is_file():
-        dispatcher._cache = _ReachableCodeCache(function)
-    return cast(F, dispatcher)
+    return _cached(function)
 
 
 def inlined(function: F) -> F:
     """Compile a function that allocates nothing and only kernels call."""
-    if function.__closure__:
-        function = _renamed(function)
-    dispatcher = numba.njit(
-        function,
-        _nrt=False,
-        forceinline=True,
-        no_cpython_wrapper=True,
-        no_cfunc_wrapper=True,
-        **_OPTIONS,
-    )
-    return cast(F, dispatcher)
+    return _cached(function, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 def accessor(function: F) -> F:
@@ -81,11 +67,31 @@ def specialised(
     return _specialised[key]
 
 
+def _cached(function: F, **options: bool) -> F:
+    if function.__closure__:
+        function = _renamed(function)
+    dispatcher = numba.njit(function, _nrt=False, forceinline=True, **options, **_OPTIONS)
+    if Path(function.__code__.co_filename).is_file():
+        dispatcher._cache = _ReachableCodeCache(function)
+    return cast(F, dispatcher)
+
+
 class _ReachableCodeCache(FunctionCache):
+    """Locked, or two processes could each file their own code under one number."""
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        if (loaded := super().load_overload(sig, target_context)) is None:
+        with self._lock():
+            loaded = super().load_overload(sig, target_context)
+        if loaded is None:
             note_compilation()
         return loaded
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with self._lock():
+            super().save_overload(sig, data)
+
+    def _lock(self) -> filelock.BaseFileLock:
+        return filelock.FileLock(Path(self.cache_path, "kernels.lock"))
 
     def _index_key(self, sig: Any, codegen: Any) -> tuple[Any, ...]:
         return sig, codegen.magic_tuple(), _digest(self._py_func)

@@ -25,7 +25,6 @@ def main() -> None:
     parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--goal", type=float, required=True)
     parser.add_argument("--episodes", type=int, required=True)
-    parser.add_argument("-p", dest="bindings", action="append", default=[])
     arguments = parser.parse_args()
     result = {"ready_at": math.inf}
 
@@ -39,7 +38,7 @@ def main() -> None:
                 raise GoalReached
             self.paused += time.time() - start
 
-    config = Config.load(["cartpole_mcts"], arguments.bindings)
+    config = Config.load(["cartpole_mcts"], [])
     with config.applied(), tempfile.TemporaryDirectory() as folder:
         options = {"evaluate_every": None, "logger_classes": [StopAtGoal]}
         runner = Runner(folder, seed=arguments.seed, **options)

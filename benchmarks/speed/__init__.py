@@ -1,0 +1,1 @@
+"""Search and training speed, in turns with the fastest peers."""

@@ -1,0 +1,136 @@
+"""PUCT and Gumbel search on CartPole, beside mctx.
+
+Ordinary agents play whole episodes through the stepper, and all of that is timed. mctx gets the
+same weights, and searches from the states of such episodes.
+"""
+
+import functools
+import itertools
+import tempfile
+import timeit
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import numpy as np
+
+from benchmarks.common import on_one_core, print_table, trained
+from benchmarks.speed.turns import HEADER, PEERS, Turns, take_turns
+from ponder.agents import GumbelMCTSAgent, StochasticMCTSAgent
+from ponder.batch_steppers import LocalBatchStepper
+from ponder.envs import CartPole
+from ponder.networks import KerasNetwork
+from ponder.planners import PolicyValueNewLeafRater
+
+# By mctx's names for them.
+AGENTS = {
+    "muzero": functools.partial(
+        StochasticMCTSAgent, new_leaf_rater_class=PolicyValueNewLeafRater, reuse_subtree=False
+    ),
+    "gumbel": GumbelMCTSAgent,
+}
+CELLS = list(itertools.product((1, 64), (50, 200, 800)))
+N_ROOTS = 1024
+
+
+def untrained_network(arguments: Namespace) -> None:
+    """CartPole on one core, with an untrained 4-64-64-3 network"""
+    with on_one_core():
+        _print_tables(arguments, new_network(), 1.0, AGENTS, CELLS, "cpu")
+
+
+def trained_network(arguments: Namespace) -> None:
+    """The same with the network of cartpole_mcts, whose episodes last 500 steps"""
+    network = _trained_network()
+    with on_one_core():
+        _print_tables(arguments, network, 100.0, AGENTS, [(1, 50), (1, 800), (64, 50)], "cpu")
+
+
+def on_gpu(arguments: Namespace) -> None:
+    """CartPole on a GPU, with an untrained network and then with that of cartpole_mcts"""
+    cells = [(16_384, 50), (131_072, 50)]
+    _print_tables(arguments, new_network(), 1.0, ["muzero"], cells, "cuda")
+    _print_tables(arguments, _trained_network(), 100.0, ["muzero"], cells, "cuda")
+
+
+def new_network() -> KerasNetwork:
+    """Make the default network for these agents."""
+    env = CartPole()
+    signature = GumbelMCTSAgent().network_signature(env.observation_space, env.action_space)
+    return KerasNetwork(signature, seed=0)
+
+
+def _trained_network() -> KerasNetwork:
+    with tempfile.TemporaryDirectory() as folder:
+        return trained("cartpole_mcts", Path(folder), 0)[0].network()
+
+
+def _print_tables(
+    arguments: Namespace,
+    network: KerasNetwork,
+    value_scale: float,
+    policies: Sequence[str],
+    cells: Sequence[tuple[int, int]],
+    device: str,
+) -> None:
+    def rows(policy: str, ratios: list[float]) -> Iterator[list[str]]:
+        for n_trees, n_passes in cells:
+            turns = _compare(arguments, network, value_scale, policy, n_trees, n_passes, device)
+            rows_a_pass = turns.total.network_rows / turns.total.n_passes
+            share = median(turns.rates) * rows_a_pass / _ceiling(network)
+            ratios.append(median(turns.ratios))
+            yield [
+                f"{n_trees:,} × {n_passes}",
+                *turns.cells(),
+                f"{rows_a_pass:.2f} / {1 + 1 / n_passes:.2f}",
+                f"{share:.0%}" if device == "cpu" else "",
+            ]
+
+    for policy in policies:
+        ratios: list[float] = []
+        name = "PUCT" if policy == "muzero" else "Gumbel"
+        header = [f"{name}, trees × passes", *HEADER, "network rows a pass", "of the ceiling"]
+        print_table(header, rows(policy, ratios))
+        print(f"Geometric mean of the ratios: {geometric_mean(ratios):.1f}×\n")
+    print(f"The network alone, on one core: {_ceiling(network) / 1000:,.0f} k rows/s\n")
+
+
+def _compare(
+    arguments: Namespace,
+    network: KerasNetwork,
+    value_scale: float,
+    policy: str,
+    n_trees: int,
+    n_passes: int,
+    device: str,
+) -> Turns:
+    agent_class = functools.partial(AGENTS[policy], n_passes)
+    stepper = LocalBatchStepper(
+        CartPole, agent_class, lambda: network, n_trees, seed=0, n_threads=1, device=device
+    )
+    visited: list[np.ndarray] = []
+    while sum(map(len, visited)) < N_ROOTS:  # This also compiles.
+        visited += [e.transition_batch.observation for e in stepper.run_episode_batch(None)]
+    shape = max(N_ROOTS // n_trees, 4), n_trees
+    roots = np.random.default_rng(0).choice(np.concatenate(visited), shape)
+    *hidden, value_kernel, value_bias, policy_kernel, policy_bias = _layers(network)
+    kernel = np.hstack([policy_kernel, value_scale * value_kernel])
+    bias = np.hstack([policy_bias, value_scale * value_bias])
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(work := Path(folder, "work.npz"), *hidden, kernel, bias, roots=roots)
+        command = [arguments.peers, PEERS / "mctx_cartpole.py", work, policy, n_passes, device]
+        return take_turns(stepper, command, arguments.turns)
+
+
+def _layers(network: KerasNetwork) -> list[np.ndarray]:
+    """List the weights, with the value's head before the policy's."""
+    *hidden, kernel, bias, last_kernel, last_bias = network.params
+    heads = sorted([(kernel, bias), (last_kernel, last_bias)], key=lambda head: len(head[1]))
+    return [*hidden, *heads[0], *heads[1]]
+
+
+def _ceiling(network: KerasNetwork) -> float:
+    """Time the network with no search, in rows a second."""
+    rows = np.random.default_rng(0).uniform(-0.1, 0.1, (4096, 4)).astype(np.float32)
+    return len(rows) / median(timeit.repeat(lambda: network.predict(rows), number=1, repeat=200))

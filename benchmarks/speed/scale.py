@@ -1,0 +1,110 @@
+"""Ponder beside itself: on more threads, with more trees, and with batches of leaves."""
+
+import functools
+import math
+import multiprocessing
+import time
+from argparse import Namespace
+from concurrent.futures import ProcessPoolExecutor
+from statistics import median
+
+from benchmarks.common import (
+    OpeningAgent,
+    on_one_core,
+    print_table,
+    puct_stepper,
+    time_stepper,
+    with_spread,
+)
+from benchmarks.speed.beside_mctx import AGENTS, new_network
+from ponder.batch_steppers import LocalBatchStepper
+from ponder.envs import CartPole, ConnectFour
+from ponder.networks import KerasNetwork, convnet
+from ponder.planners import PolicyValueNewLeafRater
+from ponder.planners.tree.forest import tree_layout
+
+
+def threads(arguments: Namespace) -> None:
+    """Whole episodes of 64 CartPole envs at 200 passes, on two cores"""
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn) as first, ProcessPoolExecutor(1, spawn) as second:
+
+        def in_two_processes() -> float:
+            jobs = [pool.submit(_seconds_a_batch, 1) for pool in (first, second)]
+            return 1 / sum(1 / job.result() for job in jobs)
+
+        turns = [
+            (_seconds_a_batch(1), _seconds_a_batch(2), in_two_processes())
+            for _ in range(2 * arguments.turns)
+        ][1:]  # The first compiles.
+    names = "one thread", "two threads", "two independent processes"
+    print_table(
+        ["", "seconds a batch", "speed-up"],
+        (
+            [
+                name,
+                f"{median(turn[index] for turn in turns):.2f}",
+                with_spread((turn[0] / turn[index] for turn in turns), ".2f", "×"),
+            ]
+            for index, name in enumerate(names)
+        ),
+    )
+
+
+def large_forest(arguments: Namespace) -> None:
+    """Searches of 800 passes from CartPole's start states, on one core"""
+    with on_one_core():
+        steppers = {n_trees: puct_stepper(n_trees, 800) for n_trees in (64, 1024)}
+        rates: dict[int, list[float]] = {n_trees: [] for n_trees in steppers}
+        for _ in range(arguments.turns):
+            for n_trees, stepper in steppers.items():
+                stats = time_stepper(stepper, 1e-9, n_moves=4096 // n_trees)
+                rates[n_trees].append(stats.n_passes / stats.seconds)
+    print_table(
+        ["trees", "k passes/s", "share of 64 trees' rate"],
+        (
+            [
+                f"{n_trees:,}",
+                f"{median(own) / 1000:,.0f}",
+                with_spread((a / b for a, b in zip(own, rates[64], strict=True)), ".0%"),
+            ]
+            for n_trees, own in rates.items()
+        ),
+    )
+    layout, env = tree_layout(801, 2, graph_mode=False), CartPole()
+    env.reset()
+    n_bytes = sum(kind.itemsize * math.prod(shape) for shape, kind in layout) / 801
+    print(f"A node takes {n_bytes + env.state.nbytes:.0f} bytes, with its edges and its state.\n")
+
+
+def leaf_batches(arguments: Namespace) -> None:
+    """One Connect Four tree of 800 passes, with a convolutional network that Keras must run"""
+    env = ConnectFour()
+    agent_class = functools.partial(
+        OpeningAgent, 800, 1.0, PolicyValueNewLeafRater, reuse_subtree=False
+    )
+    signature = agent_class().network_signature(env.observation_space, env.action_space)
+    network = KerasNetwork(signature, functools.partial(convnet, filters=(32, 32, 32)), seed=0)
+
+    def row(size: int) -> list[object]:
+        batching = functools.partial(agent_class, leaf_batch_size=size)
+        stepper = LocalBatchStepper(ConnectFour, batching, lambda: network, 1, seed=0)
+        _, *turns = (time_stepper(stepper, 0.5, n_moves=1) for _ in range(1 + arguments.turns))
+        rates = (stats.n_passes / stats.seconds for stats in turns)
+        rows_a_call = turns[0].network_rows / turns[0].network_calls
+        return [size, with_spread(rates, ",.0f"), f"{rows_a_call:.1f}"]
+
+    print_table(["leaf_batch_size", "passes/s", "rows a call"], map(row, (1, 4, 16, 64)))
+
+
+@functools.cache
+def _stepper(n_threads: int) -> LocalBatchStepper:
+    agent_class = functools.partial(AGENTS["muzero"], 200)
+    return LocalBatchStepper(CartPole, agent_class, new_network, 64, seed=0, n_threads=n_threads)
+
+
+def _seconds_a_batch(n_threads: int) -> float:
+    stepper, start = _stepper(n_threads), time.perf_counter()
+    stepper.batch_number = 0  # The same episodes every time.
+    stepper.run_episode_batch(None)
+    return time.perf_counter() - start

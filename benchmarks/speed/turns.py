@@ -1,0 +1,59 @@
+"""Taking turns with a peer, so that both meet the machine in the same state."""
+
+import json
+import subprocess
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from benchmarks.common import time_stepper, with_spread
+from ponder.batch_steppers import BatchStats, LocalBatchStepper
+
+PEERS = Path(__file__).parents[1] / "peers"
+SECONDS_A_TURN = 1.5
+HEADER = ("Ponder, k passes/s", "peer, k passes/s", "ratio", "depth, Ponder / peer")
+
+
+class Turns(NamedTuple):
+    """Each side's result in each turn."""
+
+    ours: list[BatchStats]
+    theirs: list[dict[str, float]]
+
+    @property
+    def rates(self) -> list[float]:
+        """Ponder's passes a second."""
+        return [stats.n_passes / stats.seconds for stats in self.ours]
+
+    @property
+    def ratios(self) -> list[float]:
+        """Those over the peer's."""
+        return [rate / peer["rate"] for rate, peer in zip(self.rates, self.theirs, strict=True)]
+
+    @property
+    def total(self) -> BatchStats:
+        """Ponder's turns together."""
+        return sum(self.ours, BatchStats())
+
+    def cells(self) -> list[str]:
+        """Fill the columns of `HEADER`."""
+        return [
+            f"{median(self.rates) / 1000:,.0f}",
+            f"{median(peer['rate'] for peer in self.theirs) / 1000:,.0f}",
+            with_spread(self.ratios, unit="×"),
+            f"{self.total.total_depth / self.total.n_passes:.1f} / {self.theirs[0]['depth']:.1f}",
+        ]
+
+
+def take_turns(stepper: LocalBatchStepper, command: list[object], n_turns: int) -> Turns:
+    """Alternate with the script of `peers/` that `command` starts."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(list(map(str, command)), **pipes) as peer:
+
+        def their_turn() -> dict[str, float]:
+            print(SECONDS_A_TURN, file=peer.stdin, flush=True)
+            return json.loads(peer.stdout.readline())
+
+        their_turn()  # Waits until it has compiled, and warms it up.
+        pairs = [(time_stepper(stepper, SECONDS_A_TURN), their_turn()) for _ in range(n_turns)]
+    return Turns(*map(list, zip(*pairs, strict=True)))
