@@ -1,6 +1,11 @@
+import os
+
 import gin
 import pytest
 from hypothesis import settings
+
+# Numba reads this as it is imported.
+os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")
 
 # Seeded, and with no deadline: a first call may have to compile.
 settings.register_profile("ponder", derandomize=True, deadline=None, max_examples=40)

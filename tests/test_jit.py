@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from ponder import streams
+from ponder._notice import NOTICE
 from tests.helpers import run_python
 
 MAIN = """
@@ -66,3 +67,22 @@ def test_distributions_have_the_right_moments(draw, mean, variance):
     samples = [draw(stream) for _ in range(40_000)]
     assert np.mean(samples) == pytest.approx(mean, abs=0.02)
     assert np.var(samples) == pytest.approx(variance, rel=0.07)
+
+
+def test_compiling_is_announced_once_and_only_when_it_happens(tmp_path):
+    (tmp_path / "main.py").write_text(
+        """if True:
+        import sys
+        from ponder._jit import kernel
+        from ponder._notice import announcing_compilation
+
+        def twice(x):
+            return 2 * x
+
+        sys.stderr = sys.stdout
+        with announcing_compilation():
+            print(kernel(twice)(1), kernel(twice)(1.5))
+        """
+    )
+    assert run_python("main.py").splitlines() == [NOTICE, "2 3.0"]
+    assert run_python("main.py").splitlines() == ["2 3.0"]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ponder.data import NetworkSignature, TensorSignature, nested, space_signature
 from ponder.errors import PonderError
-from ponder.networks import KerasNetwork, convnet, mlp
+from ponder.networks import KerasNetwork, _training, convnet, keras_network, mlp
 from ponder.networks._keras import import_keras
 from ponder.networks.keras_network import dense_model_of
 
@@ -202,3 +202,42 @@ def test_predictions_follow_a_model_that_was_handed_out():
     assert network.predict(ROWS)[0].any() and float(model.optimizer.learning_rate) == 0.5
     model.set_weights([0 * weight for weight in model.get_weights()])
     assert not network.predict(ROWS)[0].any()
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_run_of_steps_in_one_call_is_kerass_own_steps(weighted, monkeypatch):
+    monkeypatch.setattr(_training, "MAX_RUN_BYTES", 3000)  # A few batches of 20 rows.
+    cuts = [slice(start, start + size) for size in (20, 7) for start in range(0, 50, 5)]
+    batches = [nested.take((ROWS, TARGETS, *[abs(ROWS[:, 0])] * weighted), cut) for cut in cuts]
+    ours, theirs = KerasNetwork(SIGNATURE, seed=0), KerasNetwork(SIGNATURE, seed=0)
+    losses = [
+        theirs.model.train_on_batch([x], list(y), w * 2 or None, return_dict=True)
+        for x, y, *w in batches
+    ]
+    means = {name: np.mean([step[name] for step in losses]) for name in losses[0]}
+    assert ours.train(batches) == pytest.approx(means)
+    for mine, expected in zip(ours.params, theirs.params, strict=True):
+        np.testing.assert_allclose(mine, expected, atol=1e-6)
+
+
+def test_a_generator_of_batches_sees_each_steps_weights():
+    network, seen = KerasNetwork(SIGNATURE, seed=0), []
+
+    def batches():
+        for _ in range(3):
+            seen.append(network.predict(ROWS)[0][0, 0])
+            yield ROWS, TARGETS
+
+    network.train(batches())
+    assert len(set(seen)) == 3
+
+
+def test_beside_a_gpu_a_large_dense_model_is_left_to_keras(monkeypatch):
+    large = partial(KerasNetwork, SIGNATURE, partial(mlp, hidden_sizes=(1000, 1000)), seed=0)
+    on_cpu = large()
+    assert dense_model_of(on_cpu) is not None
+    monkeypatch.setattr(keras_network, "has_gpu", lambda: True)
+    beside = large()
+    assert dense_model_of(beside) is None and dense_model_of(KerasNetwork(SIGNATURE))
+    rows = ROWS.repeat(10, axis=0)
+    np.testing.assert_allclose(beside.predict(rows)[1], on_cpu.predict(rows)[1], atol=1e-5)

@@ -52,10 +52,11 @@ def random_game(seed, first, discount):
 
 
 @pytest.mark.parametrize("name", PROVERS)
-@given(seed=st.integers(0, 10**6), first=st.sampled_from([0, 1]))
-def test_root_values_and_targets_equal_minimax(name, seed, first):
+@given(seed=st.integers(0, 10**6), first=st.sampled_from([0, 1]), leaves=st.sampled_from([1, 3]))
+def test_root_values_and_targets_equal_minimax(name, seed, first, leaves):
     env, minimax = random_game(seed, first, discount=0.9)
-    episode = solve(PLANNERS[name](40, discount=0.9, seed=0), env)
+    batching = {} if name.endswith("_fn") else {"leaf_batch_size": leaves}
+    episode = solve(PLANNERS[name](40 * leaves, discount=0.9, seed=0, **batching), env)
     exact = pytest.approx([minimax(state) for state in episode.transition_batch.observation])
     assert targets.target_value(episode)[:, 0] == exact
     assert targets.target_discounted_return(episode, 0.9)[:, 0] == exact
@@ -157,16 +158,18 @@ def test_one_proven_win_ends_the_search_unless_a_wrapper_changes_the_rewards():
     assert sizes[0] <= 8 and sizes[1] == 61
 
 
-def test_every_route_plays_the_same_games():
+@pytest.mark.parametrize(
+    "rater", [planners.PolicyValueNewLeafRater, planners.ValueNetworkNewLeafRater]
+)
+def test_every_route_plays_the_same_games(rater):
     class Alone(agents.StochasticMCTSAgent):
         lockstep = False
 
-    settings = {"new_leaf_rater_class": planners.PolicyValueNewLeafRater, "optimistic": False}
+    settings = {"new_leaf_rater_class": rater, "optimistic": False}
     network_class = partial(KerasNetwork, seed=0)
     routes = agents.StochasticMCTSAgent, Alone, partial(Alone, model_class=ClonedModel)
     runs = [play(ConnectFour, partial(r, 20, **settings), 2, network_class) for r in routes]
-    fused, alone, cloned = ([e.transition_batch.action.tolist() for e in run] for run in runs)
-    assert fused == alone == cloned
+    np.testing.assert_equal(runs[1:], runs[:1] * 2)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Every planner, on worlds small enough to solve by hand."""
+"""Every planner, on every route, in worlds small enough to solve by hand."""
 
 from functools import partial
 
@@ -11,21 +11,20 @@ from hypothesis import strategies as st
 from ponder import planners
 from ponder.agents import DeterministicMCTSAgent, ShootingAgent, StochasticMCTSAgent
 from ponder.testing import TabularEnv
-from tests.helpers import (
-    PLANNERS,
-    STOCHASTIC_PLANNERS,
-    FunctionNetwork,
-    World,
-    first_move,
-    mcts,
-    solve,
-    table_network,
-)
+from tests import helpers
+from tests.helpers import FunctionNetwork, World, mcts, table_network
+from tests.routes import first_move, on_every_route, solve
 
+PLANNERS = on_every_route(helpers.PLANNERS)
+STOCHASTIC_PLANNERS = on_every_route(helpers.STOCHASTIC_PLANNERS)
 every_planner = pytest.mark.parametrize("planner", PLANNERS.values(), ids=PLANNERS)
 stochastic_planners = pytest.mark.parametrize(
     "planner", STOCHASTIC_PLANNERS.values(), ids=STOCHASTIC_PLANNERS
 )
+
+
+def routes_of(name):
+    return [planner for key, planner in PLANNERS.items() if key.partition("-")[0] == name]
 
 
 def both(step):
@@ -122,17 +121,18 @@ def test_root_value_converges_to_value_iteration(name, n_outcomes):
     for seed in range(2):
         env, optimum = random_mdp(seed, n_outcomes)
         settings, network = {"exploration_weight": 1.0}, None
-        if name == "gumbel":  # Below the root it is nearly greedy, so it needs hope to explore.
+        if "gumbel" in name:  # Below the root it is nearly greedy, so it needs hope to explore.
             settings = {"quality_scale": 0.02}
             network = FunctionNetwork(lambda x: (np.full((len(x), 1), 4.0), np.zeros((len(x), 2))))
         agent = PLANNERS[name](4000, discount=0.9, seed=0, **settings)
         assert first_move(agent, env, network)[1]["value"] == pytest.approx(optimum, abs=0.06)
 
 
+@pytest.mark.parametrize("planner", routes_of("deterministic"))
 @given(seed=st.integers(0, 10**6))
-def test_deterministic_root_value_converges_to_value_iteration(seed):
+def test_deterministic_root_value_converges_to_value_iteration(planner, seed):
     env, optimum = random_mdp(seed, n_outcomes=1)
-    agent = DeterministicMCTSAgent(30_000, discount=0.9, seed=0)
+    agent = planner(30_000, discount=0.9, seed=0)
     _, info = first_move(agent, env, table_network({}, default=4.0))
     assert info["value"] == pytest.approx(optimum, abs=0.05)
 
@@ -180,7 +180,7 @@ class TruncatesItself(World):
 @pytest.mark.parametrize(
     "planner",
     [
-        *(PLANNERS[n] for n in ("value", "value_fn", "deterministic")),
+        *(PLANNERS[n] for n in ("value", "value-leaves", "value_fn", "deterministic")),
         partial(ShootingAgent, bootstrap=True),
     ],
 )
@@ -204,7 +204,7 @@ def test_masks_hold_at_every_depth(planner):
     assert len(episode.transition_batch.action) == 8
 
 
-@pytest.mark.parametrize("planner", [PLANNERS["policy_value"], PLANNERS["shooting_network"]])
+@pytest.mark.parametrize("planner", [*routes_of("policy_value"), PLANNERS["shooting_network"]])
 def test_a_legal_action_is_played_when_the_prior_has_none(planner):
     env = TabularEnv(0, 3, {0: {0: (1, 0, True), 1: (1, 1, True)}})
     network = FunctionNetwork(

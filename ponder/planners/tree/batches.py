@@ -45,24 +45,21 @@ def kernels_for(algorithm: Algorithm) -> Kernels:
     def advance(forest: Forest, settings: Settings, seats: Ints, jobs: Ints, seeds: Seeds) -> int:
         n_jobs, n_lanes = 0, forest.walks.shape[1]
         for seat in seats:
-            # Every lane backs up what it has learnt before any begins another pass.
-            for turn in range(2 * n_lanes if n_lanes > 1 else 1):
-                lane, resumes = turn % n_lanes, n_lanes > 1 and turn < n_lanes
-                tree = tree_at(forest, seat, lane)
-                if n_lanes > 1 and tree.walk.is_under_way != resumes:
+            # In a first sweep every lane backs up what it has learnt. In later ones, each that is
+            # free begins one pass: more would let passes that need no model outrun the others.
+            turn, n_before, head = 0, n_jobs, forest.heads[seat]
+            while turn < 2 * n_lanes or (n_jobs == n_before and head.passes_left):
+                lane, resumes = turn % n_lanes, turn < n_lanes
+                tree, turn = tree_at(forest, seat, lane), turn + 1
+                if tree.walk.is_under_way != resumes:
                     continue
-                if resumes:
+                if resumes and n_lanes > 1:
                     _add_pending(tree, tree.walk.last_edge, -1)
-                first, count = next_edges(tree, settings, not resumes)
+                first, count = next_edges(tree, settings, 0 if resumes else 1)
                 if count and n_lanes > 1:
                     _add_pending(tree, first, 1)
                 for edge in range(first, first + count):
-                    node = tree.path[tree.walk.depth].node
-                    jobs[SEAT, n_jobs], jobs[LANE, n_jobs] = seat, lane
-                    jobs[DEPTH, n_jobs], jobs[EDGE, n_jobs] = tree.walk.depth, edge
-                    jobs[SLOT, n_jobs] = seat * len(tree.nodes) + node
-                    jobs[SALT, n_jobs] = tree.nodes[node].salt
-                    jobs[ACTION, n_jobs] = tree.edges[edge].action
+                    _write_job(tree, edge, jobs[:, n_jobs], seat, lane)
                     seeds[n_jobs] = new_seed(tree.stream)
                     n_jobs += 1
         return n_jobs
@@ -73,6 +70,14 @@ def kernels_for(algorithm: Algorithm) -> Kernels:
             end_move(tree_at(forest, seats[row], 0), settings, choices, row)
 
     return Kernels(prepare, advance, decide)
+
+
+@inlined
+def _write_job(tree: Tree, edge: int, job: Ints, seat: int, lane: int) -> None:
+    node = tree.path[tree.walk.depth].node
+    job[SEAT], job[LANE], job[DEPTH] = seat, lane, tree.walk.depth
+    job[SLOT], job[SALT] = seat * len(tree.nodes) + node, tree.nodes[node].salt
+    job[EDGE], job[ACTION] = edge, tree.edges[edge].action
 
 
 @inlined

@@ -48,7 +48,7 @@ class TreePhases(NamedTuple):
     Attributes:
         begin_move: Readies a rated root.
         next_edges: Runs a lane's passes until one needs the model, and returns the edges to step
-            as `select` does. Unless it `may_begin` new passes, it only goes on with its own.
+            as `select` does. It goes on with the one under way, and begins at most `n_new` others.
         end_move: Fills one row of a `Choices`.
     """
 
@@ -68,11 +68,11 @@ def phases_of(algorithm: Algorithm) -> TreePhases:
         prepare(tree, settings)
 
     @inlined
-    def next_edges(tree: Tree, settings: Settings, may_begin: bool) -> tuple[int, int]:
+    def next_edges(tree: Tree, settings: Settings, n_new: int) -> tuple[int, int]:
         head, walk = tree.head, tree.walk
-        while walk.is_under_way or (may_begin and head.passes_left):
+        while walk.is_under_way or (n_new and head.passes_left):
             if not walk.is_under_way:
-                head.passes_left, walk.is_under_way = head.passes_left - 1, True
+                head.passes_left, n_new, walk.is_under_way = head.passes_left - 1, n_new - 1, True
                 begin_pass(tree, settings)
             first, count = select(tree, settings)
             if count:

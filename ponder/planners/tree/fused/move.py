@@ -125,7 +125,7 @@ def _searching(
             if depth == 0:
                 begin_move(tree, settings)
             if edge == stop:
-                first, count = next_edges(tree, settings, True)
+                first, count = next_edges(tree, settings, head.passes_left)
                 if count == 0:
                     return
                 edge, stop, depth = first, first + count, tree.walk.depth + 1
