@@ -43,7 +43,7 @@ def batch_seconds(stepper: Any, params: Any) -> float:
 def play_half() -> None:
     """Be one of two processes that share nothing, playing a batch for each line read."""
     factories, params = job(800)
-    stepper = LocalBatchStepper(*factories, N_ENVS // 2, seed=0)
+    stepper = LocalBatchStepper(*factories, N_ENVS // 2, seed=0, n_threads=1)
     for _ in sys.stdin:
         print(batch_seconds(stepper, params), flush=True)
 
@@ -64,7 +64,7 @@ def compare_steppers() -> None:
         halves = [exits.enter_context(subprocess.Popen(command, **pipes)) for _ in range(2)]
         timers = {}
         for name, stepper_class in (
-            ("one process", LocalBatchStepper),
+            ("one thread", functools.partial(LocalBatchStepper, n_threads=1)),
             (
                 "`ProcessBatchStepper`, 2 workers",
                 functools.partial(ProcessBatchStepper, n_workers=2),
@@ -78,7 +78,7 @@ def compare_steppers() -> None:
     print_table(
         ["", "seconds a batch", "speed-up"],
         (
-            [name, f"{own:.2f}", f"{seconds['one process'] / own:.2f}×"]
+            [name, f"{own:.2f}", f"{seconds['one thread'] / own:.2f}×"]
             for name, own in seconds.items()
         ),
     )
@@ -140,7 +140,7 @@ def footprint(stepper_class: Any) -> list[str]:
 def transfer_costs() -> None:
     """Print what the sizing estimate rests on."""
     factories, params = job(800)
-    stepper = LocalBatchStepper(*factories, N_ENVS, seed=0)
+    stepper = LocalBatchStepper(*factories, N_ENVS, seed=0, n_threads=1)
     episodes = stepper.run_episode_batch(params)
     n_steps = sum(len(episode.transition_batch.reward) for episode in episodes)
     pickled, start = pickle.dumps(episodes), time.perf_counter()

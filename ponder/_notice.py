@@ -28,8 +28,8 @@ def announcing_compilation() -> Iterator[None]:
         Path(os.environ.pop(_TICKET)).unlink(missing_ok=True)
 
 
-def note_compilation() -> None:
+def note_compilation(notice: str = NOTICE) -> None:
     """Give the notice, if it is wanted and has not been given."""
     with contextlib.suppress(KeyError, FileNotFoundError):
         Path(os.environ[_TICKET]).unlink()
-        print(NOTICE, file=sys.stderr, flush=True)
+        print(notice, file=sys.stderr, flush=True)

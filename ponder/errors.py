@@ -122,6 +122,17 @@ def blame(error: BaseException, seat: int) -> BaseException:
     return error
 
 
+def suspect(error: BaseException, seats: Iterable[int]) -> None:
+    """Record that `error` arose among these envs of a lockstep group."""
+    error.__dict__["_ponder_suspects"] = list(seats)
+
+
+def suspected_seats(error: BaseException) -> list[int]:
+    """Return the seat that `blame` recorded, or else those that `suspect` did, if any."""
+    seat = blamed_seat(error)
+    return error.__dict__.get("_ponder_suspects", []) if seat is None else [seat]
+
+
 def blamed_seat(error: BaseException) -> int | None:
     """Return the seat that `blame` recorded, if any."""
     return error.__dict__.get("_ponder_seat")

@@ -44,6 +44,10 @@ class Table(CompiledEnv):
         return step[1], step[2] > 0
 
     @staticmethod
+    def observe(state, steps, observation):
+        observation[0] = state[0]
+
+    @staticmethod
     def mask_actions(state, steps, mask):
         for action in range(len(mask)):
             mask[action] = steps[state[0], action, 0, 0] >= 0

@@ -84,13 +84,14 @@ def _print_tables(
                 f"{n_trees:,} × {n_passes}",
                 *turns.cells(),
                 f"{rows_a_pass:.2f} / {1 + 1 / n_passes:.2f}",
+                f"{ratios[-1] * rows_a_pass / (1 + 1 / n_passes):.1f}×",
                 f"{share:.0%}" if device == "cpu" else "",
             ]
 
     for policy in policies:
         ratios: list[float] = []
         name = "PUCT" if policy == "muzero" else "Gumbel"
-        header = [f"{name}, trees × passes", *HEADER, "network rows a pass", "of the ceiling"]
+        header = [f"{name}, trees × passes", *HEADER, "rows a pass", "by rows", "of the ceiling"]
         print_table(header, rows(policy, ratios))
         print(f"Geometric mean of the ratios: {geometric_mean(ratios):.1f}×\n")
     print(f"The network alone, on one core: {_ceiling(network) / 1000:,.0f} k rows/s\n")

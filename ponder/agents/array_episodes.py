@@ -14,7 +14,7 @@ from ponder.agents.planning import PlanningAgent, PlanningGroup, require_moves
 from ponder.data.episodes import Episode, Transition
 from ponder.data.requests import Coroutine, result_of
 from ponder.envs.imagination import NO_LIMIT
-from ponder.errors import blame, require_count
+from ponder.errors import blame, require_count, suspect
 from ponder.models import CompiledModel
 from ponder.models.base import TERMINATED, Ints, Positions
 from ponder.planners.base import Line
@@ -31,12 +31,18 @@ def can_play_as_arrays(
         and not group.search.may_use_envs
         and solve_kwargs.keys() <= {"epoch", "time_limit"}
         and not any(agent.callbacks or agent._given_action_space for agent in agents)
+        and not any(map(_has_own_step_info, group.envs))
         and all(
             getattr(getattr(agent, name), "__func__", None) is function
             for agent in agents
             for name, function in usual.items()
         )
     )
+
+
+def _has_own_step_info(env: Any) -> bool:
+    """A user's may draw from the env's generator, or keep count of the steps that it sees."""
+    return not getattr(env.step_info, "__module__", "").startswith("ponder.")
 
 
 def play_as_arrays(
@@ -61,17 +67,29 @@ def play_as_arrays(
     log = _Log(model, np.array(firsts))
     with model.imagine(seats, firsts, [time_limit or NO_LIMIT] * len(seats)) as now:
         while len(now.seats):
-            require_moves(now)
-            line = yield from group.search.plan_ahead(now)
-            start = time.perf_counter()
-            reached = _take_real_steps(model, now.seats.repeat(line.n_moves), line)
-            model.horizons[now.seats] -= line.n_moves
-            lasts = line.n_moves.cumsum() - 1
-            ended = (reached.status[lasts] == TERMINATED) | (model.horizons[now.seats] == 0)
-            log.add(now, line, reached, lasts[ended])
-            now = reached.take(lasts[~ended])
-            agents[0].env_seconds += time.perf_counter() - start
+            try:
+                now = yield from _play_line(group, agents[0], now, log)
+            except Exception as error:
+                suspect(error, now.seats.tolist())
+                raise
     return log.episodes()
+
+
+def _play_line(
+    group: PlanningGroup, timekeeper: PlanningAgent, now: Positions, log: "_Log"
+) -> Coroutine[Positions]:
+    """Play a move or more in each env, and return where those that go on then stand."""
+    model: Any = group.search.model
+    require_moves(now)
+    line = yield from group.search.plan_ahead(now)
+    start = time.perf_counter()
+    reached = _take_real_steps(model, now.seats.repeat(line.n_moves), line)
+    model.horizons[now.seats] -= line.n_moves
+    lasts = line.n_moves.cumsum() - 1
+    ended = (reached.status[lasts] == TERMINATED) | (model.horizons[now.seats] == 0)
+    log.add(now, line, reached, lasts[ended])
+    timekeeper.env_seconds += time.perf_counter() - start
+    return reached.take(lasts[~ended])
 
 
 def _take_real_steps(model: CompiledModel, seats: Ints, line: Line) -> Positions:
@@ -87,17 +105,13 @@ def _take_real_steps(model: CompiledModel, seats: Ints, line: Line) -> Positions
 
 
 class _Log:
-    """Keeps the real steps, and tells the envs where they stand when they need to know."""
+    """Keeps the real steps, and leaves each env as its last step would have."""
 
     def __init__(self, model: CompiledModel, first_observations: np.ndarray) -> None:
         self._model, self._first_observations = model, first_observations
         self._parts: list[tuple[Any, ...]] = []
         self._endings: dict[int, tuple[dict[str, Any], bool]] = {}
         self._elapsed = np.array([env.elapsed_steps for env in model.envs])
-        # A user's step_info may keep count of what it sees.
-        self._tells_each_step = any(
-            not getattr(env.step_info, "__module__", "").startswith("ponder.") for env in model.envs
-        )
 
     def add(self, roots: Positions, line: Line, reached: Positions, ends: Ints) -> None:
         """Record the steps of a line. Those in the rows `ends` end their episodes."""
@@ -112,11 +126,11 @@ class _Log:
         self._parts.append(
             (reached.seats, actions, reached.rewards, dones, reached.observations, info)
         )
-        elapsed = (self._elapsed[roots.seats] - firsts).repeat(line.n_moves) + np.arange(1, n + 1)
         self._elapsed[roots.seats] += line.n_moves
-        for row in range(n) if self._tells_each_step else ends.tolist():
-            seat, state = int(reached.seats[row]), reached.states[row]
-            self._tell(seat, state, int(elapsed[row]), bool(terminated[row]))
+        for row, seat in zip(ends.tolist(), reached.seats[ends].tolist(), strict=True):
+            env, is_over = self._model.envs[seat], bool(terminated[row])
+            env.state, env.elapsed_steps = reached.states[row], int(self._elapsed[seat])
+            self._endings[seat] = env.step_info(is_over, env._is_out_of_time()), is_over
 
     def episodes(self) -> list[Episode]:
         """Sort the rows into one episode for each env."""
@@ -124,6 +138,7 @@ class _Log:
         seats, actions, rewards, dones, observations = map(np.concatenate, columns)
         info = {key: np.concatenate([part[key] for part in infos]) for key in infos[0]}
         actions = self._model.actions.decode_all(actions)
+        del columns, self._parts[:]  # Frees one copy of the observations.
 
         def episode(seat: int, rows: Ints) -> Episode:
             reached = observations[rows]
@@ -134,12 +149,3 @@ class _Log:
 
         by_seat = np.split(np.argsort(seats, kind="stable"), np.bincount(seats).cumsum()[:-1])
         return [episode(seat, rows) for seat, rows in enumerate(by_seat)]
-
-    def _tell(self, seat: int, state: np.ndarray, elapsed_steps: int, terminated: bool) -> None:
-        env = self._model.envs[seat]
-        env.state, env.elapsed_steps = state, elapsed_steps
-        try:
-            self._endings[seat] = env.step_info(terminated, env._is_out_of_time()), terminated
-        except Exception as error:
-            blame(error, seat)
-            raise

@@ -9,7 +9,7 @@ from ponder.batch_steppers.base import BatchStats
 from ponder.batch_steppers.server import RequestServer
 from ponder.data import RequestType
 from ponder.data.requests import Coroutine, as_request
-from ponder.errors import blamed_seat, episode_error
+from ponder.errors import episode_error, suspected_seats
 
 
 @dataclasses.dataclass(eq=False)
@@ -102,5 +102,5 @@ def _suspects(task: _Task, error: Exception) -> list[int]:
         by_seat = dict(enumerate(task.env_indices))
     else:
         by_seat = {seat: episode.env_indices[0] for seat, episode in task.episodes.items()}
-    seat = blamed_seat(error)
-    return [by_seat[seat]] if seat in by_seat else sorted(by_seat.values())
+    named = [by_seat[seat] for seat in suspected_seats(error) if seat in by_seat]
+    return sorted(named or by_seat.values())

@@ -227,7 +227,7 @@ def _entry_points(env_class: type[CompiledEnv]) -> Dynamics:
     def step(state: Any, action: Any, params: Any, stream: Stream, observation: Any) -> Any:
         reward, terminated = transition(state, action, params, stream)
         observe(state, params, observation.reshape(-1))
-        return float(reward), bool(terminated)
+        return np.float64(reward), bool(terminated)
 
     def fill_observation(state: Any, params: Any, observation: Any) -> None:
         observe(state, params, observation.reshape(-1))

@@ -59,7 +59,9 @@ class CompiledModel(Model):
             for env, left in zip(envs, steps_left, strict=True)
         ]
         states = np.array([env.state for env in envs])
-        roots = self.blank(seats, np.zeros_like(seats), states)
+        if any(env.state.dtype != states.dtype for env in envs):
+            raise PonderError(f"{type(envs[0]).__name__}'s states must all have one dtype.")
+        roots = self.blank(seats, np.zeros(len(seats), np.int64), states)
         self._check(self.kernels.describe(self.params, roots[2:]), roots)
         try:
             yield roots

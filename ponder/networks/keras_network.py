@@ -13,7 +13,7 @@ from ponder.data import NetworkSignature, TensorSignature, nested
 from ponder.data.nested import Nest
 from ponder.errors import PonderError, require_callable, require_range, suggestion
 from ponder.networks._keras import has_gpu, import_keras, seeded_layers
-from ponder.networks._training import Step, fastest_for, one_by_one, runs_of
+from ponder.networks._training import Step, TakeSteps, fastest_for, one_by_one, runs_of
 from ponder.networks.architectures import mlp
 from ponder.networks.base import (
     Batch,
@@ -85,11 +85,15 @@ class KerasNetwork(TrainableNetwork):
         self._loss_weights = self._for_each_output("loss_weights", loss_weights)
         self._encode = Encoder(network_signature.input)
         self._model: Any = None
+        self._take_steps: TakeSteps | None = None
         self._handed_out = False
         self._layout: DenseLayout | None = None
         self._dense: DenseModel | None = None
         # Params that were set and that the Keras model has not yet been given.
         self._pending: Weights | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_take_steps": None}  # A copy's would train this one's model.
 
     @property
     def model(self) -> Any:
@@ -134,6 +138,7 @@ class KerasNetwork(TrainableNetwork):
         may_look_ahead = isinstance(batches, Sequence | IndependentBatches)
         for run in runs_of(steps) if may_look_ahead else ([step] for step in steps):
             with self._changing() as model:
+                self._take_steps = self._take_steps or fastest_for(model)
                 # Whoever holds the model may have compiled it again.
                 history += (one_by_one(model) if self._handed_out else self._take_steps)(run)
             for losses in history[-len(run) :]:
@@ -253,7 +258,7 @@ class KerasNetwork(TrainableNetwork):
             list(map(_make_loss, self._losses, self._outputs)),
             [1.0 if weight is None else weight for weight in self._loss_weights],
         )
-        self._model, self._take_steps = model, fastest_for(model)
+        self._model = model
         suits_gpu = model.count_params() > MAX_WEIGHTS_BESIDE_A_GPU and has_gpu()
         self._layout = None if suits_gpu else dense_layout(inner, model.weights, inputs, outputs)
 

@@ -10,10 +10,10 @@ from ponder import streams
 from ponder.data import nested
 from ponder.data.requests import Coroutine
 from ponder.errors import PonderWarning
-from ponder.models.base import Model, Positions
+from ponder.models.base import Ints, Model, Positions
 
 MAX_RETRIES = 256
-N_WALKS, WALK_LENGTH = 16, 16
+N_REPEATS = 16
 
 _warned_about: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
@@ -28,21 +28,13 @@ class DeterminismCheck:
         self._model = model
         self._retries_left = 0 if id(model.envs[0]) in _warned_about else MAX_RETRIES
 
-    def wander(self, roots: Positions) -> Coroutine[None]:
-        """Check random walks from the roots, for a search whose own steps cannot be seen."""
-        if self._retries_left <= 0:
-            return
-        model, now = self._model, roots.take(np.arange(N_WALKS) % len(roots.seats))
-        self._retries_left -= 1
-        rngs = np.array(streams.derive_seeds(self._retries_left, n=N_WALKS), np.uint64)
-        for _ in range(WALK_LENGTH):
-            now = now.take((model.steps_left(now) > 0) & now.masks.any(axis=1))
-            if not len(walks := np.arange(len(now.seats))) or self._retries_left <= 0:
-                return
-            actions = model.actions.draw(rngs, walks, now.masks)
-            step = now.seats, now.depths, now.states, actions, streams.draw_seeds(rngs, walks)
-            now = yield from model.step(*step)
-            yield from self.inspect(step, now)
+    def repeat(self, seats: Ints, states: Any, actions: Any) -> Coroutine[None]:
+        """Check steps that drew in a kernel, which reports too few for one retry of each."""
+        if self._retries_left > 0:
+            rows = np.arange(N_REPEATS) * len(seats) // N_REPEATS
+            seeds = np.array(streams.derive_seeds(self._retries_left, n=N_REPEATS), np.uint64)
+            step = seats[rows], np.zeros_like(rows), states[rows], actions[rows], seeds
+            yield from self.inspect(step, (yield from self._model.step(*step)))
 
     def inspect(self, step: tuple[Any, ...], reached: Positions) -> Coroutine[None]:
         """Check the results of `model.step(*step)`."""

@@ -48,15 +48,17 @@ class Evaluator:
     def stepper(
         self, env_class: Any, agent_class: Any, n_envs: int, seed: int
     ) -> LocalBatchStepper:
-        """Make a stepper over the run's networks."""
-        return LocalBatchStepper(
-            env_class,
-            agent_class,
-            self.network_fn,
-            n_envs,
-            model_network_fn=self.model_network_fn,
-            seed=seed,
-        )
+        """Make a stepper over the run's networks. It has too few envs for a GPU to pay."""
+        with gin.config_scope(EVALUATION_SCOPE):
+            return LocalBatchStepper(
+                env_class,
+                agent_class,
+                self.network_fn,
+                n_envs,
+                model_network_fn=self.model_network_fn,
+                seed=seed,
+                device="cpu",
+            )
 
     def evaluate(self, n_episodes: int, seed: int, search: bool = True) -> Evaluation:
         """Play `n_episodes`."""

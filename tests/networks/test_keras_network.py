@@ -1,3 +1,5 @@
+import copy
+import pickle
 import random
 from functools import partial
 
@@ -241,3 +243,15 @@ def test_beside_a_gpu_a_large_dense_model_is_left_to_keras(monkeypatch):
     assert dense_model_of(beside) is None and dense_model_of(KerasNetwork(SIGNATURE))
     rows = ROWS.repeat(10, axis=0)
     np.testing.assert_allclose(beside.predict(rows)[1], on_cpu.predict(rows)[1], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, KerasNetwork.clone, lambda n: pickle.loads(pickle.dumps(n))]
+)
+def test_training_a_copy_leaves_the_original_alone(duplicate):
+    original = KerasNetwork(SIGNATURE, seed=0)
+    original.train([(ROWS, TARGETS)])
+    before, twin = original.params, duplicate(original)
+    twin.train([(ROWS, TARGETS)])
+    np.testing.assert_equal(list(original.params), list(before))
+    assert (twin.params[0] != before[0]).any()

@@ -28,7 +28,7 @@ def test_it_plays_the_episodes_of_the_cpu(name):
     np.testing.assert_equal(outcome(stepper(device="cuda")), outcome(stepper()))
 
 
-def test_one_binding_moves_a_run_and_its_evaluation():
+def test_one_binding_moves_a_runs_searches():
     def metrics(device):
         bindings = ["Runner.n_epochs=2", "Runner.n_envs=3", "Runner.evaluate_every=2"]
         bindings += ["Runner.episode_time_limit=20", f"LocalBatchStepper.device='{device}'"]
@@ -36,6 +36,13 @@ def test_one_binding_moves_a_run_and_its_evaluation():
         return last.pop("network_seconds") > 0, {k: v for k, v in last.items() if "sec" not in k}
 
     assert metrics("cuda") == (False, metrics("cpu")[1])
+
+
+def test_a_run_from_a_gpu_is_evaluated_without_one(monkeypatch):
+    bindings = ["Runner.n_epochs=1", "Runner.n_envs=1", "LocalBatchStepper.device='cuda'"]
+    run = ponder.train("cartpole_mcts", seed=0, bindings=bindings, quiet=True)
+    monkeypatch.setattr("numba.cuda.is_available", lambda: False)
+    assert run.evaluate(2).return_mean > 8
 
 
 def test_a_fault_on_the_gpu_is_named():

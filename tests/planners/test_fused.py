@@ -1,6 +1,8 @@
 """The whole-search kernel, its threads, and episodes played as arrays."""
 
 import threading
+import time
+import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -138,6 +140,13 @@ def test_joint_actions_are_recorded_as_the_env_takes_them():
     assert env_class().action_space.contains(fast[0].transition_batch.action[0])
 
 
+class Offset(Table):
+    start = 8
+
+    def initial_state(self):
+        return np.array([self.start])
+
+
 def chain():
     steps = np.zeros((N_STATES, 3, 2, 3))
     steps[..., 0] = np.minimum(np.arange(N_STATES) + 1, N_STATES - 1)[:, None, None]
@@ -163,12 +172,6 @@ def test_a_fault_deep_in_an_episode_is_named(name, where, value, message, n_thre
 
 
 def test_a_fault_names_its_own_env_and_the_stepper_goes_on():
-    class Offset(Table):
-        start = 8
-
-        def initial_state(self):
-            return np.array([self.start])
-
     steps = chain()
     steps[3, :, :, 1] = np.nan
     stepper = table_stepper(steps, PLANNERS["rollouts"], 4, Offset, n_threads=2)
@@ -177,6 +180,56 @@ def test_a_fault_names_its_own_env_and_the_stepper_goes_on():
         stepper.run_episode_batch(None)
     stepper._envs_and_agents[2][0].start = 8
     assert len(stepper.run_episode_batch(None)) == 4
+
+
+def test_the_earliest_fault_is_named_and_only_envs_that_still_play_are_suspected():
+    def fails(steps, starts):
+        stepper = table_stepper(steps, partial(PLANNERS["policy_value"], 1), 3, Offset)
+        for (env, _), start in zip(stepper._envs_and_agents, starts, strict=True):
+            env.start = start
+        with pytest.raises(EpisodeError) as caught:
+            stepper.run_episode_batch(None)
+        return caught.value.env_index
+
+    steps = chain()
+    steps[6, :, :, 1] = np.nan
+    assert fails(steps, [0, 4, 2]) == 1
+    steps = chain()
+    steps[8:, :, :, 2], steps[6, :, :, 0], steps[2, :, 0, 1] = 1, 99, 1  # A draw ends each call.
+    assert fails(steps, [8, 9, 0]) == 2
+
+
+def test_an_error_in_one_thread_stops_the_others(monkeypatch):
+    begun = []
+
+    def interrupted(task, first, *rest):
+        if threading.current_thread() is threading.main_thread():
+            raise KeyboardInterrupt
+        begun.append(first)
+        time.sleep(0.01)
+
+    monkeypatch.setattr(cpu, "specialised", lambda *_: interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        table_stepper(chain(), PLANNERS["rollouts"], 200, n_threads=2).run_episode_batch(None)
+    assert len(begun) < 100
+
+
+def test_large_states_shorten_a_call_and_their_dtypes_must_agree():
+    class Wide(Table):
+        dtype = np.int64
+
+        def initial_state(self):
+            return np.zeros(10**5, self.dtype)
+
+    stepper = table_stepper(chain(), partial(PLANNERS["rollouts"], 1), 2, Wide)
+    stepper.run_episode_batch(None, time_limit=1)
+    tracemalloc.start()
+    stepper.run_episode_batch(None)
+    peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
+    assert peak < 3 * route.BYTES_A_CALL
+    stepper._envs_and_agents[0][0].dtype = np.int32
+    with pytest.raises(EpisodeError, match="one dtype"):
+        stepper.run_episode_batch(None)
 
 
 def test_an_observation_outside_its_space_is_named():
@@ -188,9 +241,9 @@ def test_an_observation_outside_its_space_is_named():
 
 def test_chance_that_a_deterministic_search_only_imagines_is_warned_of():
     steps = chain()
-    steps[2, 1, 0, 1] = -1
+    steps[9, 1, 0, 1] = -1
     with pytest.warns(PonderWarning, match="Table is stochastic"):
-        table_stepper(steps, partial(DeterministicMCTSAgent, 30)).run_episode_batch(None)
+        table_stepper(steps, partial(DeterministicMCTSAgent, 2)).run_episode_batch(None)
 
 
 @pytest.mark.parametrize("options", [{"n_threads": 0}, {"n_threads": 1.5}, {"device": "gpu"}])

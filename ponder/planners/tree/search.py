@@ -73,11 +73,11 @@ class TreeSearch(Search):
         try:
             if self._fused and self._fused.can_run(watched=each_pass is not None):
                 searched = self._fused.run(roots, plays_on)
-                if searched.drew and self._check:
-                    yield from self._check.wander(roots)
+                if searched.draws and self._check:
+                    yield from self._check.repeat(*searched.draws)
             else:
                 choices, total_depth = yield from self._rounds.run(roots, each_pass)
-                searched = Searched(None, roots.states, choices, total_depth, drew=False)
+                searched = Searched(None, roots.states, choices, total_depth)
         except BaseException:
             # Leaves that were never rated must not last.
             self.store.forest.heads["n_nodes"][roots.seats] = 0

@@ -36,6 +36,7 @@ class CpuEngine:
     ) -> None:
         self._kernel, self._layout = kernel, layout
         self._max_threads = n_threads or default_thread_count()
+        # The kernel's last arguments: a thread's own arrays, and the one row of its spares.
         self._room_of = functools.cache(lambda thread: (_new_work(layout), new_spares(1), 0))
         self._search: Any = None
         self._params: Any = None
@@ -59,8 +60,11 @@ class CpuEngine:
             firsts = iter(range(0, n, size))
 
             def search_blocks(thread: int) -> None:
-                for first in firsts:
-                    self._search(task, first, min(first + size, n), *self._room_of(thread))
+                try:
+                    for first in firsts:
+                        self._search(task, first, min(first + size, n), *self._room_of(thread))
+                finally:
+                    list(firsts)  # After an error or Ctrl-C, leaves the others nothing to begin.
 
             run_in_threads(search_blocks, n_threads)
         seconds = max(time.perf_counter() - start, 1e-6) * n_threads

@@ -2,12 +2,14 @@
 
 import functools
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numba.core.errors import NumbaError
 
+from ponder._notice import note_compilation
 from ponder.data import nested
 from ponder.errors import PonderError, import_extra
 from ponder.planners.tree.fused.move import MovesKernel
@@ -26,8 +28,9 @@ def require_gpu() -> None:
     cuda = import_extra("numba.cuda", "cuda")
     if not cuda.is_available():
         raise PonderError(
-            "device='cuda' needs an NVIDIA GPU and its driver, and none was found. Use "
-            "device='cpu', or set NUMBA_ENABLE_CUDASIM=1 to try a small search in the simulator."
+            "device='cuda' needs an NVIDIA GPU and its driver, and none was found. Bind "
+            "LocalBatchStepper.device = 'cpu', or set NUMBA_ENABLE_CUDASIM=1 to try a small run "
+            "in Numba's simulator."
         )
 
 
@@ -54,8 +57,8 @@ class CudaEngine:
         theirs.streams.copy_to_device(ours.streams)
         given = task.settings, task.world, task.seats, task.roots, task.horizons, task.max_moves
         settings, world, *roots = _each_array(cuda.to_device, given)
-        results = task.states, task.choices, task.reports
-        filled = _each_array(cuda.device_array_like, results)
+        results = task.states, task.drawn_states, task.choices, task.reports
+        filled = *_each_array(cuda.device_array_like, results[:-1]), cuda.to_device(task.reports)
         self._launch(Task(settings, world, self._trees, *roots, *filled))
         sources = nested.leaves((filled, theirs.heads, theirs.streams))
         targets = nested.leaves((results, ours.heads, ours.streams))
@@ -89,7 +92,9 @@ class CudaEngine:
             arguments = nested.map_leaves(lambda leaf: getattr(leaf, "_ary", leaf), arguments)
         n_blocks = math.ceil(len(task.reports) / THREADS_A_BLOCK)
         try:
-            self._kernel[n_blocks, THREADS_A_BLOCK](*arguments)
+            with warnings.catch_warnings():  # Every batch dwindles as its episodes end.
+                warnings.filterwarnings("ignore", ".*GPU under-utilization")
+                self._kernel[n_blocks, THREADS_A_BLOCK](*arguments)
         except NumbaError as error:
             raise PonderError(
                 "Numba cannot compile this search for the GPU, where an env's dynamics and a "
@@ -106,8 +111,11 @@ def _each_array(function: Callable[[np.ndarray], Any], nest: Any) -> Any:
 @functools.cache
 def gpu_kernel(search_moves: MovesKernel, layout: WorkLayout) -> Any:
     """Give each GPU thread one row. Its `Work` is in local memory, which a warp reads as one."""
-    (n_state, state), _, (n_seen, seen), (n_actions, _), (n_point, point), *_ = layout
-    n_ratings, n_activations = layout[-2][0], layout[-1][0]
+    note_compilation("Compiling for the GPU. It takes up to half a minute.")
+    # Numba needs these as plain constants.
+    (n_state, state), (n_seen, seen) = layout.state, layout.observation
+    (n_point, point), n_actions = layout.point, layout.mask[0]
+    n_ratings, n_activations = layout.ratings[0], layout.activations[0]
 
     @cuda.jit
     def search_on_gpu(task: Task, spares: Spares) -> None:

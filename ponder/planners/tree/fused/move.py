@@ -43,7 +43,6 @@ def moves_kernel(
         for row in range(first, stop):
             tree, report = tree_at(task.trees.forest, task.seats[row], 0), task.reports[row]
             states, head = task.trees.states[task.seats[row]], tree.head
-            report.fault = report.n_moves = report.n_rows = report.n_draws = report.total_depth = 0
             copy_row(task.roots[row], state)
             for move in range(min(task.max_moves, task.horizons[row])):
                 fill_mask(state, world.params, work.mask)
@@ -58,7 +57,7 @@ def moves_kernel(
                 copy_row(state, states[head.root])
                 tree.nodes[head.root].player = player_to_move(state, world.params)
                 head.horizon = task.horizons[row] - move
-                search(tree, settings, states, world, work, report, is_new)
+                search(tree, settings, states, world, work, report, task.drawn_states[row], is_new)
                 if report.fault != FINE:
                     break
                 end_move(tree, settings, choices, at)
@@ -107,6 +106,7 @@ def _searching(
         world: World,
         work: Work,
         report: Record,
+        drawn_state: Any,
         rates_root: bool,
     ) -> None:
         """Run a move's passes from the root, whose state and mask are in `work`."""
@@ -131,7 +131,8 @@ def _searching(
                 edge, stop, depth = first, first + count, tree.walk.depth + 1
                 for rank in range(count):
                     work.seeds[rank] = new_seed(tree.stream)
-            leaf = expand(tree, settings, states, world, work, report, edge, edge - first)
+            rank = edge - first
+            leaf = expand(tree, settings, states, world, work, report, drawn_state, edge, rank)
             edge += 1
 
     return search
@@ -149,6 +150,7 @@ def _expanding(steps: Steps, continuous: bool) -> Callable[..., int]:
         world: World,
         work: Work,
         report: Record,
+        drawn_state: Any,
         edge: int,
         rank: int,
     ) -> int:
@@ -163,7 +165,10 @@ def _expanding(steps: Steps, continuous: bool) -> Callable[..., int]:
         if not math.isfinite(reward) or (ended and has_nan(state)):
             report.fault = BAD_ENV
         by_chance = stream[0] != seed
-        report.n_draws += by_chance
+        if by_chance:
+            report.drew, report.drawn_number = 1, number
+            report.drawn_salt = tree.nodes[parent].salt
+            copy_row(states[parent], drawn_state)
         fill_mask(state, params, work.mask)
         key = hash_row(state) if by_chance or settings.graph_mode or settings.reuse_subtree else 0
         status, player = np.int8(TERMINATED if ended else OPEN), player_to_move(state, params)

@@ -35,7 +35,8 @@ class Searched(NamedTuple):
     states: np.ndarray  # [m, state_size]
     choices: Choices  # [m, ...]
     total_depth: int
-    drew: bool  # Whether any imagined step drew random numbers.
+    # The seats, states and actions of some imagined steps that drew random numbers, if any did.
+    draws: tuple[Any, ...] | None = None
 
 
 def obstacle_to_fusing(planner: "TreePlanner", model: Model) -> str | None:
@@ -73,7 +74,7 @@ class FusedRoute:
         self._network: DenseModel | None = None
         self._engine: CpuEngine | CudaEngine | None = None
         self._scratch_size = 0
-        self._max_moves = max(1, FIRST_PASSES // (len(model.envs) * planner.n_passes))
+        self._max_moves = FIRST_PASSES // (len(model.envs) * planner.n_passes)
 
     def can_run(self, watched: bool) -> bool:
         """Fetch the network, and tell whether `run` can search this move. On a GPU it must."""
@@ -90,7 +91,7 @@ class FusedRoute:
     def run(self, roots: Positions, plays_on: bool) -> Searched:
         """Search from each root, and if it `plays_on`, from where its choices lead for a while."""
         store, model, network, seats = self._store, self._model, self._network, roots.seats
-        n, max_moves = len(seats), self._max_moves if plays_on else 1
+        n, max_moves = len(seats), self._moves_allowed(roots) if plays_on else 1
         arrays = network.arrays if network else ()
         task = tasks.Task(
             store.packed_settings,
@@ -101,47 +102,60 @@ class FusedRoute:
             model.horizons[seats],
             max_moves,
             np.empty((n * max_moves, roots.states.shape[1]), roots.states.dtype),
+            np.empty_like(roots.states),
             store.blank_choices(n * max_moves),
-            np.empty(n, tasks.REPORT),
+            np.zeros(n, tasks.REPORT),
         )
         engine, start = self._engine_for(network.scratch_size if network else 1), time.monotonic()
         engine.run(task)
-        totals = np.add.reduce(task.reports.view(np.int64).reshape(n, -1))
-        any_fault, _, n_rows, n_draws, total_depth = totals.tolist()
+        reports, totals = task.reports, _column_totals(task.reports)
         if network:
-            network.count_use(n_rows, engine.overlap, roots.observations)
-        if any_fault:
-            row = np.flatnonzero(task.reports["fault"])[0]
-            raise self._error(task.reports["fault"][row], seats[row])
+            network.count_use(totals["n_rows"], engine.overlap, roots.observations)
+        if totals["fault"]:  # The earliest, as if the moves had been searched one at a time.
+            row = np.where(reports["fault"], reports["n_moves"], max_moves).argmin()
+            raise self._error(reports["fault"][row], seats[row])
+        ending = totals["total_depth"], self._draws_in(task) if totals["drew"] else None
         if not plays_on:
-            return Searched(None, roots.states, task.choices, total_depth, n_draws > 0)
-        n_moves = task.reports["n_moves"]
-        self._pace(task, int(n_moves.max()), time.monotonic() - start)
+            return Searched(None, roots.states, task.choices, *ending)
+        n_moves, seconds = reports["n_moves"], max(time.monotonic() - start, 1e-6)
+        self._max_moves = min(4 * int(n_moves.max()), int(max_moves * SECONDS_A_CALL / seconds))
         made = (np.arange(max_moves) < n_moves[:, None]).ravel()
         choices = Choices._make(column[made] for column in task.choices)
-        return Searched(n_moves, task.states[made], choices, total_depth, n_draws > 0)
-
-    def _pace(self, task: tasks.Task, most_moves: int, seconds: float) -> None:
-        """Choose how far the next call may play. No result depends on it."""
-        n_bytes = sum(array.nbytes for array in (task.states, *task.choices))
-        room = min(SECONDS_A_CALL / max(seconds, 1e-6), BYTES_A_CALL / n_bytes)
-        self._max_moves = max(1, min(4 * most_moves, int(room * task.max_moves)))
+        return Searched(n_moves, task.states[made], choices, *ending)
 
     def fetch_trees(self, seats: list[int]) -> None:
         """Bring these seats' trees into the store."""
         if self._engine:
             self._engine.fetch_trees(seats)
 
+    def _draws_in(self, task: tasks.Task) -> tuple[Any, ...]:
+        (rows,), reports = np.nonzero(task.reports["drew"]), task.reports
+        actions = self._store.edges.actions(
+            reports["drawn_salt"][rows], reports["drawn_number"][rows]
+        )
+        return task.seats[rows], task.drawn_states[rows], actions
+
+    def _moves_allowed(self, roots: Positions) -> int:
+        """Bound how far a call plays. No result depends on it."""
+        bytes_a_move = roots.states.nbytes + 16 * len(roots.seats) * (2 + self._store.edges.n)
+        return max(1, min(self._max_moves, BYTES_A_CALL // bytes_a_move))
+
     def _engine_for(self, scratch_size: int) -> CpuEngine | CudaEngine:
         if self._engine is None or scratch_size > self._scratch_size:
             store, space, n = self._store, self._model.observation_space, self._store.edges.n
             state = store.states.shape[2], store.states.dtype
-            layout = (
-                *(state, state, (math.prod(space.shape), space.dtype), (n, np.dtype(bool))),
-                (store.edges.box.shape[1], self._model.actions.blank().dtype),
-                *((n, np.dtype(np.uint64)), (3, np.dtype(np.uint64))),
-                *((1 + n, np.dtype(np.float64)), (scratch_size, np.dtype(np.float32))),
-            )
+            arrays = {
+                "state": state,
+                "ahead": state,
+                "observation": (math.prod(space.shape), space.dtype),
+                "mask": (n, np.bool_),
+                "point": (store.edges.box.shape[1], self._model.actions.blank().dtype),
+                "seeds": (n, np.uint64),
+                "streams": (3, np.uint64),
+                "ratings": (1 + n, np.float64),
+                "activations": (scratch_size, np.float32),
+            }
+            layout = tasks.Work(**arrays)  # type: ignore[arg-type]
             parts = self._kernel, layout, functools.partial(_new_spares, store)
             on_cpu, self._scratch_size = self._hardware.device == "cpu", scratch_size
             self._engine = (
@@ -155,6 +169,12 @@ class FusedRoute:
         if fault == tasks.STRAY_LABEL:
             return env_fault(f"an observation outside {self._model.observation_space}", seat)
         return blame(PonderError("The network returned NaN or an infinite value."), seat)
+
+
+def _column_totals(reports: np.ndarray) -> dict[str, int]:
+    """Sum every field in one call, which a single small search notices."""
+    totals = np.add.reduce(reports.view(np.int64).reshape(len(reports), -1)).tolist()
+    return dict(zip(reports.dtype.names or (), totals, strict=True))
 
 
 def _new_spares(store: TreeStore, n: int) -> tasks.Spares:

@@ -12,7 +12,15 @@ from ponder.planners.tree.store import Choices
 
 FINE, BAD_ENV, BAD_NETWORK, STRAY_LABEL = range(4)
 # How one root's searches went.
-REPORT = record(fault="i8", n_moves="i8", n_rows="i8", n_draws="i8", total_depth="i8")
+REPORT = record(
+    fault="i8",
+    n_moves="i8",
+    n_rows="i8",  # Of the network.
+    total_depth="i8",
+    drew="i8",  # 1 if an imagined step drew random numbers. The last that did took this edge.
+    drawn_number="i8",
+    drawn_salt="i8",
+)
 
 
 class World(NamedTuple):
@@ -40,7 +48,7 @@ class Spares(NamedTuple):
 
 
 class Task(NamedTuple):
-    """Up to `max_moves` moves in a row from each of n roots. The kernel fills the last three.
+    """Up to `max_moves` moves in a row from each of n roots. The kernel fills the last four.
 
     It plays its own choices, and stops at a step that ends the episode or draws random numbers.
     """
@@ -53,8 +61,9 @@ class Task(NamedTuple):
     horizons: Ints  # [n]
     max_moves: int
     states: NDArray[Any]  # [n × max_moves, state_size] Where each choice was made.
+    drawn_states: NDArray[Any]  # [n, state_size] Where each report's step that drew was taken.
     choices: Choices  # [n × max_moves, ...]
-    reports: Records  # [n]
+    reports: Records  # [n] They come zeroed.
 
 
 class Work(NamedTuple):
@@ -71,5 +80,4 @@ class Work(NamedTuple):
     activations: Float32s  # [scratch_size]
 
 
-# The size and dtype of each array of a `Work`.
-WorkLayout = tuple[tuple[int, np.dtype[Any]], ...]
+WorkLayout = Any  # A `Work` that holds each array's size and dtype in its place.
