@@ -11,7 +11,6 @@ import time
 
 import gymnasium
 import numpy as np
-import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
@@ -53,7 +52,6 @@ def main() -> None:
     parser.add_argument("--goal", type=float, required=True)
     parser.add_argument("--episodes", type=int, required=True)
     arguments = parser.parse_args()
-    torch.set_num_threads(1)  # Its networks are too small to gain from more.
     model = PPO(
         "MlpPolicy",
         make_vec_env("CartPole-v1", n_envs=8, seed=arguments.seed),

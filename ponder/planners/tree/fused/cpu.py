@@ -17,7 +17,7 @@ from ponder.planners.tree.fused.task import Spares, Task, Work, WorkLayout
 LEAST_SECONDS_A_THREAD = 200e-6
 # Threads take trees in blocks that last about this long, so that none waits long for the last.
 SECONDS_A_BLOCK = 1e-3
-_CACHE_LINE = 64
+_CACHE_LINE = 128  # Bytes. Some processors fetch lines in pairs.
 
 
 class CpuEngine:
@@ -76,6 +76,8 @@ class CpuEngine:
 
 def _new_work(layout: WorkLayout) -> Work:
     """Pad each array, so that no two threads write to one cache line."""
-    return Work._make(
-        np.zeros(size + 2 * _CACHE_LINE, dtype)[_CACHE_LINE:][:size] for size, dtype in layout
-    )
+    arrays = []
+    for size, dtype in layout:
+        margin = math.ceil(_CACHE_LINE / np.dtype(dtype).itemsize)
+        arrays.append(np.zeros(size + 2 * margin, dtype)[margin:-margin])
+    return Work._make(arrays)

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
 from numba.core.errors import NumbaError
 
@@ -58,7 +59,7 @@ class CudaEngine:
         given = task.settings, task.world, task.seats, task.roots, task.horizons, task.max_moves
         settings, world, *roots = _each_array(cuda.to_device, given)
         results = task.states, task.drawn_states, task.choices, task.reports
-        filled = *_each_array(cuda.device_array_like, results[:-1]), cuda.to_device(task.reports)
+        filled = _each_array(cuda.device_array_like, results)
         self._launch(Task(settings, world, self._trees, *roots, *filled))
         sources = nested.leaves((filled, theirs.heads, theirs.streams))
         targets = nested.leaves((results, ours.heads, ours.streams))
@@ -114,19 +115,24 @@ def gpu_kernel(search_moves: MovesKernel, layout: WorkLayout) -> Any:
     note_compilation("Compiling for the GPU. It takes up to half a minute.")
     # Numba needs these as plain constants.
     (n_state, state), (n_seen, seen) = layout.state, layout.observation
+    head, walk, report = (numba.from_dtype(kind) for _, kind in layout[:3])
     (n_point, point), n_actions = layout.point, layout.mask[0]
     n_ratings, n_activations = layout.ratings[0], layout.activations[0]
 
     @cuda.jit
     def search_on_gpu(task: Task, spares: Spares) -> None:
         work = Work(
+            cuda.local.array(1, head),
+            cuda.local.array(1, walk),
+            cuda.local.array(1, report),
+            cuda.local.array(n_actions, np.float64),
             cuda.local.array(n_state, state),
             cuda.local.array(n_state, state),
             cuda.local.array(n_seen, seen),
             cuda.local.array(n_actions, np.bool_),
             cuda.local.array(n_point, point),
             cuda.local.array(n_actions, np.uint64),
-            cuda.local.array(3, np.uint64),
+            cuda.local.array(4, np.uint64),
             cuda.local.array(n_ratings, np.float64),
             cuda.local.array(n_activations, np.float32),
         )

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from ponder._jit import inlined, kernel
+from ponder._jit import accessor, inlined, kernel
 from ponder.models.base import OPEN, TERMINATED
 from ponder.models.compiled_steps import Steps, copy_row, has_nan
 from ponder.models.keys import hash_row
 from ponder.planners.tree.edge_actions import fill_sampled_action
-from ponder.planners.tree.forest import NONE, Record, Settings, Tree, tree_at
+from ponder.planners.tree.forest import NONE, Forest, Record, Settings, Tree, tree_at
 from ponder.planners.tree.fused.task import BAD_ENV, FINE, Spares, Task, Work, World
 from ponder.planners.tree.phases import Algorithm, phases_of, rate_node, record_step
 from ponder.planners.tree.reuse import place_root
@@ -41,8 +41,10 @@ def moves_kernel(
         spare, origins = tree_at(spares.forest, spare_row, 0), spares.origins[spare_row]
         state, stream = work.state, work.streams[2:]
         for row in range(first, stop):
-            tree, report = tree_at(task.trees.forest, task.seats[row], 0), task.reports[row]
-            states, head = task.trees.states[task.seats[row]], tree.head
+            forest, seat, report = task.trees.forest, task.seats[row], work.report[0]
+            work.head[0], work.streams[3] = forest.heads[seat], forest.streams[seat]
+            tree, states, head = _tree_in(forest, seat, work), task.trees.states[seat], work.head[0]
+            report.fault = report.n_moves = report.n_rows = report.total_depth = report.drew = 0
             copy_row(task.roots[row], state)
             for move in range(min(task.max_moves, task.horizons[row])):
                 fill_mask(state, world.params, work.mask)
@@ -73,8 +75,26 @@ def moves_kernel(
                 stream[0] = 0
                 if take(state, number, work.point, world.params, stream)[1] or stream[0]:
                     break
+            forest.heads[seat], forest.streams[seat] = head, work.streams[3]
+            task.reports[row] = report
 
     return search_moves
+
+
+@accessor
+def _tree_in(forest: Forest, seat: int, work: Work) -> Tree:
+    return Tree(
+        work.head[0],
+        forest.nodes[seat],
+        forest.edges[seat],
+        forest.outcomes[seat],
+        work.walk[0],
+        forest.paths[seat, 0],
+        forest.tables[seat],
+        forest.root_priors[seat],
+        work.weights,
+        work.streams[3:],
+    )
 
 
 @inlined

@@ -13,6 +13,7 @@ from ponder.models.base import Ints, Model, Positions, env_fault
 from ponder.models.compiled import CompiledModel
 from ponder.networks.dense import DenseModel
 from ponder.planners.base import DenseSource, Hardware
+from ponder.planners.tree.forest import HEAD, WALK
 from ponder.planners.tree.fused import task as tasks
 from ponder.planners.tree.fused.cpu import CpuEngine
 from ponder.planners.tree.fused.cuda import CudaEngine
@@ -104,7 +105,7 @@ class FusedRoute:
             np.empty((n * max_moves, roots.states.shape[1]), roots.states.dtype),
             np.empty_like(roots.states),
             store.blank_choices(n * max_moves),
-            np.zeros(n, tasks.REPORT),
+            np.empty(n, tasks.REPORT),
         )
         engine, start = self._engine_for(network.scratch_size if network else 1), time.monotonic()
         engine.run(task)
@@ -145,13 +146,17 @@ class FusedRoute:
             store, space, n = self._store, self._model.observation_space, self._store.edges.n
             state = store.states.shape[2], store.states.dtype
             arrays = {
+                "head": (1, HEAD),
+                "walk": (1, WALK),
+                "report": (1, tasks.REPORT),
+                "weights": (n, np.float64),
                 "state": state,
                 "ahead": state,
                 "observation": (math.prod(space.shape), space.dtype),
                 "mask": (n, np.bool_),
                 "point": (store.edges.box.shape[1], self._model.actions.blank().dtype),
                 "seeds": (n, np.uint64),
-                "streams": (3, np.uint64),
+                "streams": (4, np.uint64),
                 "ratings": (1 + n, np.float64),
                 "activations": (scratch_size, np.float32),
             }

@@ -63,19 +63,27 @@ class Task(NamedTuple):
     states: NDArray[Any]  # [n × max_moves, state_size] Where each choice was made.
     drawn_states: NDArray[Any]  # [n, state_size] Where each report's step that drew was taken.
     choices: Choices  # [n × max_moves, ...]
-    reports: Records  # [n] They come zeroed.
+    reports: Records  # [n]
 
 
 class Work(NamedTuple):
-    """One thread's scratch arrays."""
+    """One thread's scratch arrays.
 
+    The first four, and the tree's stream, stand in for what a search writes at every pass. Where
+    they belong, they share cache lines with those of trees that other threads are searching.
+    """
+
+    head: Records  # [1]
+    walk: Records  # [1]
+    report: Records  # [1]
+    weights: Floats  # [n_actions]
     state: NDArray[Any]  # [state_size] The leaf's.
     ahead: NDArray[Any]  # [state_size] One that the rater reaches from it.
     observation: NDArray[Any]  # [observation_size]
     mask: NDArray[np.bool_]  # [n_actions]
     point: NDArray[Any]  # [action_size]
     seeds: Seeds  # [n_actions] For the steps of one expansion.
-    streams: Seeds  # [3] The leaf's, a rollout's and a step's.
+    streams: Seeds  # [4] The leaf's, a rollout's, a step's and the tree's.
     ratings: Floats  # [1 + n_actions]
     activations: Float32s  # [scratch_size]
 
