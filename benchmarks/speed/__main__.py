@@ -11,6 +11,7 @@ PARTS = {
     "threads": scale.threads,
     "forest": scale.large_forest,
     "leaves": scale.leaf_batches,
+    "host": scale.around_the_kernel,
     "compilation": start_to_finish.compilation,
     "policy": start_to_finish.time_to_policy,
     "gpu": beside_mctx.on_gpu,

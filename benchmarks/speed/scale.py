@@ -17,10 +17,11 @@ from benchmarks.common import (
     with_spread,
 )
 from benchmarks.speed.beside_mctx import AGENTS, new_network
+from ponder.agents import StochasticMCTSAgent
 from ponder.batch_steppers import LocalBatchStepper
-from ponder.envs import CartPole, ConnectFour
+from ponder.envs import CartPole, ConnectFour, MountainCar
 from ponder.networks import KerasNetwork, convnet
-from ponder.planners import PolicyValueNewLeafRater
+from ponder.planners import PolicyValueNewLeafRater, RolloutNewLeafRater
 from ponder.planners.tree.forest import tree_layout
 
 
@@ -95,6 +96,20 @@ def leaf_batches(arguments: Namespace) -> None:
         return [size, with_spread(rates, ",.0f"), f"{rows_a_call:.1f}"]
 
     print_table(["leaf_batch_size", "passes/s", "rows a call"], map(row, (1, 4, 16, 64)))
+
+
+def around_the_kernel(arguments: Namespace) -> None:
+    """What stays on the CPU when a GPU searches: 16,384 MountainCar envs at one pass a move"""
+    rater_class = functools.partial(RolloutNewLeafRater, rollout_time_limit=0)
+    agent_class = functools.partial(StochasticMCTSAgent, 1, 0.99, rater_class, reuse_subtree=False)
+    stepper = LocalBatchStepper(MountainCar, agent_class, None, 16_384, seed=0, n_threads=1)
+    short, long = (
+        median(time_stepper(stepper, 1e-9, time_limit=limit).seconds for _ in range(3)) / 16_384
+        for limit in (1, 101)
+    )
+    print_table(
+        ["µs an episode", "µs a move"], [[f"{short * 1e6:.0f}", f"{(long - short) * 1e4:.2f}"]]
+    )
 
 
 @functools.cache

@@ -1,5 +1,7 @@
 """The whole-search kernel, its threads, and episodes played as arrays."""
 
+import copy
+import pickle
 import threading
 import time
 import tracemalloc
@@ -13,12 +15,13 @@ from hypothesis import strategies as st
 
 from ponder.agents import AgentCallback, DeterministicMCTSAgent, ShootingAgent
 from ponder.batch_steppers import LocalBatchStepper
+from ponder.data.requests import result_of
 from ponder.envs import CartPole, Pendulum
 from ponder.errors import EpisodeError, PonderError, PonderWarning
 from ponder.models import ClonedModel
 from ponder.networks import KerasNetwork
 from ponder.planners.tree.fused import cpu, route
-from tests.helpers import PLANNERS, FunctionNetwork, play, signature_of
+from tests.helpers import PLANNERS, FunctionNetwork, first_move, play, signature_of
 from tests.routes import FUSED, N_STATES, Table, as_dense
 
 
@@ -106,6 +109,14 @@ def test_episodes_depend_neither_on_threads_nor_on_how_far_a_kernel_plays(name, 
         stepper = table_stepper(steps, agent_class, 7, n_threads=n_threads)
         np.testing.assert_equal(outcome(stepper), alone)
     assert len(threads) >= 5
+
+
+def test_an_agent_can_be_copied_in_mid_episode():
+    agent, env = PLANNERS["rollouts"](20, seed=0), Table(random_steps(0))
+    first_move(agent, env)
+    twin = copy.deepcopy(agent)
+    assert pickle.dumps(agent)
+    np.testing.assert_equal(*(result_of(each.act(0)) for each in (agent, twin)))
 
 
 def test_a_users_step_info_sees_every_real_step():

@@ -77,6 +77,10 @@ class FusedRoute:
         self._scratch_size = 0
         self._max_moves = FIRST_PASSES // (len(model.envs) * planner.n_passes)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A CPU's engine holds only scratch arrays and machine code, so a copy makes its own."""
+        return vars(self) | ({"_engine": None} if self._hardware.device == "cpu" else {})
+
     def can_run(self, watched: bool) -> bool:
         """Fetch the network, and tell whether `run` can search this move. On a GPU it must."""
         obstacle = "a callback watches its passes" if watched else None
