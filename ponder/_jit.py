@@ -36,11 +36,14 @@ def kernel(function: F) -> F:
 
 def inlined(function: F) -> F:
     """Compile a function that allocates nothing and only kernels call."""
-    return _cached(function, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    return _cached(function, forceinline=True, no_cpython_wrapper=True)
 
 
 def accessor(function: F) -> F:
-    """Compile a function that returns records: a real call would return copies."""
+    """Paste a function into its callers, as one that returns records must be: a call copies them.
+
+    A large function with one caller also compiles faster this way.
+    """
     return cast(F, numba.njit(function, _nrt=False, inline="always", **_OPTIONS))
 
 
@@ -48,9 +51,8 @@ def user_function(function: F) -> F:
     """Compile a user's function for kernels to call. It may allocate."""
     plain = getattr(function, "py_func", function)
     # Indexing past an array is an error in Python, and must not corrupt a search.
-    return cast(
-        F, numba.njit(_renamed(plain), _nrt=True, forceinline=True, boundscheck=True, **_OPTIONS)
-    )
+    options = {"boundscheck": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(F, numba.njit(_renamed(plain), _nrt=True, forceinline=True, **options, **_OPTIONS))
 
 
 def specialised(
@@ -70,7 +72,7 @@ def specialised(
 def _cached(function: F, **options: bool) -> F:
     if function.__closure__:
         function = _renamed(function)
-    dispatcher = numba.njit(function, _nrt=False, forceinline=True, **options, **_OPTIONS)
+    dispatcher = numba.njit(function, _nrt=False, no_cfunc_wrapper=True, **options, **_OPTIONS)
     if Path(function.__code__.co_filename).is_file():
         dispatcher._cache = _ReachableCodeCache(function)
     return cast(F, dispatcher)

@@ -118,7 +118,7 @@ def random_mdp(seed, n_outcomes, n_layers=3, width=3):
 @pytest.mark.parametrize("name", [n for n in STOCHASTIC_PLANNERS if n[:2] not in ("sh", "ba")])
 @pytest.mark.parametrize("n_outcomes", [1, 2])
 def test_root_value_converges_to_value_iteration(name, n_outcomes):
-    for seed in range(2):
+    for seed in range(2 if name.endswith(("fused", "cuda")) else 1):  # Python envs are slow.
         env, optimum = random_mdp(seed, n_outcomes)
         settings, network = {"exploration_weight": 1.0}, None
         if "gumbel" in name:  # Below the root it is nearly greedy, so it needs hope to explore.

@@ -118,7 +118,7 @@ def _searching(
 ) -> Callable[..., None]:
     (begin_move, next_edges, _), expand = phases_of(algorithm), _expanding(steps, continuous)
 
-    @inlined
+    @accessor
     def search(
         tree: Tree,
         settings: Settings,
