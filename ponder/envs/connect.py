@@ -32,6 +32,43 @@ def _bit(action: int, rules: Rules) -> int:
     return 1 << column * (rules.height + 1) + row + 1
 
 
+@inlined
+def _play(state: NDArray[np.int64], action: int, rules: Rules) -> tuple[float, bool]:
+    height, width, line, gravity = rules
+    bit = _bit(action, rules)
+    if gravity:  # Above the column's top piece, or above the spare bit beneath it.
+        below = (state[0] | state[1] | bit << height) & -bit
+        bit = (below & -below) >> 1
+    pieces = state[0] | bit
+    state[0], state[1] = state[1], pieces
+    state[2] += 1
+    down, across, rising, falling = pieces, pieces, pieces, pieces
+    for _ in range(line - 1):
+        down &= down >> 1
+        across &= across >> height + 1
+        rising &= rising >> height
+        falling &= falling >> height + 2
+    if down | across | rising | falling:
+        return 1.0, True
+    return 0.0, state[2] == height * width
+
+
+@inlined
+def _observe(state: NDArray[np.int64], rules: Rules, observation: NDArray[np.uint8]) -> None:
+    for row in range(rules.height):
+        for column in range(rules.width):
+            cell, shift = row * rules.width + column, column * (rules.height + 1) + row + 1
+            observation[2 * cell] = state[0] >> shift & 1
+            observation[2 * cell + 1] = state[1] >> shift & 1
+
+
+@inlined
+def _mask(state: NDArray[np.int64], rules: Rules, mask: NDArray[np.bool_]) -> None:
+    taken = state[0] | state[1]
+    for action in range(rules.width * (1 if rules.gravity else rules.height)):
+        mask[action] = not taken & _bit(action, rules)
+
+
 class LineGame(CompiledGame):
     """The first to make a line wins 1. A full board is a draw.
 
@@ -50,7 +87,7 @@ class LineGame(CompiledGame):
     rules: Rules
 
     def __init__(self, max_opening_moves: int = 0, render_mode: str | None = None) -> None:
-        super().__init__(self.rules, render_mode=render_mode)
+        super().__init__(render_mode=render_mode)
         require_count("max_opening_moves", max_opening_moves, minimum=0)
         self._max_opening_moves = max_opening_moves
         height, width, _, gravity = self.rules
@@ -66,42 +103,6 @@ class LineGame(CompiledGame):
                 break
             self.state = state
         return self.state
-
-    @staticmethod
-    def transition(
-        state: NDArray[np.int64], action: int, params: Rules, stream: Stream
-    ) -> tuple[float, bool]:
-        height, width, line, gravity = params
-        bit = _bit(action, params)
-        if gravity:  # Above the column's top piece, or above the spare bit beneath it.
-            below = (state[0] | state[1] | bit << height) & -bit
-            bit = (below & -below) >> 1
-        pieces = state[0] | bit
-        state[0], state[1] = state[1], pieces
-        state[2] += 1
-        down, across, rising, falling = pieces, pieces, pieces, pieces
-        for _ in range(line - 1):
-            down &= down >> 1
-            across &= across >> height + 1
-            rising &= rising >> height
-            falling &= falling >> height + 2
-        if down | across | rising | falling:
-            return 1.0, True
-        return 0.0, state[2] == height * width
-
-    @staticmethod
-    def observe(state: NDArray[np.int64], params: Rules, observation: NDArray[np.uint8]) -> None:
-        for row in range(params.height):
-            for column in range(params.width):
-                cell, shift = row * params.width + column, column * (params.height + 1) + row + 1
-                observation[2 * cell] = state[0] >> shift & 1
-                observation[2 * cell + 1] = state[1] >> shift & 1
-
-    @staticmethod
-    def mask_actions(state: NDArray[np.int64], params: Rules, mask: NDArray[np.bool_]) -> None:
-        taken = state[0] | state[1]
-        for action in range(len(mask)):
-            mask[action] = not taken & _bit(action, params)
 
     @staticmethod
     def player_to_move(state: NDArray[np.int64], params: Rules) -> int:
@@ -125,15 +126,31 @@ class LineGame(CompiledGame):
         return np.where(disc[:, :, None], pieces, np.array([200, 205, 210], np.uint8))
 
 
+def _with_rules(rules: Rules) -> type[Any]:
+    """Make a base class whose dynamics hold the rules as constants, so that their loops unroll."""
+
+    class Fixed(LineGame):
+        @staticmethod
+        def transition(state: Any, action: int, params: Any, stream: Stream) -> tuple[float, bool]:
+            return _play(state, action, rules)
+
+        @staticmethod
+        def observe(state: Any, params: Any, observation: Any) -> None:
+            _observe(state, rules, observation)
+
+        @staticmethod
+        def mask_actions(state: Any, params: Any, mask: Any) -> None:
+            _mask(state, rules, mask)
+
+    Fixed.rules = rules
+    return Fixed
+
+
 @gin.configurable
-class TicTacToe(LineGame):
+class TicTacToe(_with_rules(Rules(3, 3, line=3, gravity=False))):  # type: ignore[misc]
     """Three in a line on 3 × 3 cells. An action is a cell, row by row."""
 
-    rules = Rules(height=3, width=3, line=3, gravity=False)
-
 
 @gin.configurable
-class ConnectFour(LineGame):
+class ConnectFour(_with_rules(Rules(6, 7, line=4, gravity=True))):  # type: ignore[misc]
     """Four in a line on 6 × 7 cells. An action drops a piece down a column."""
-
-    rules = Rules(height=6, width=7, line=4, gravity=True)
