@@ -47,9 +47,9 @@ def puct_stepper(n_trees: int, n_passes: int, env_class: Any = CartPole) -> Loca
 
 
 def time_stepper(stepper: LocalBatchStepper, seconds: float, **solve_kwargs: Any) -> BatchStats:
-    """Run whole batches for at least `seconds`, and add up their costs."""
+    """Run a batch, or as many as fill `seconds`, and add up their costs."""
     total, start = BatchStats(), time.perf_counter()
-    while time.perf_counter() - start < seconds:
+    while not total.seconds or time.perf_counter() - start < seconds:
         stepper.run_episode_batch(None, **solve_kwargs)
         total += stepper.stats
     total.seconds = time.perf_counter() - start

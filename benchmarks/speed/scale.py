@@ -59,7 +59,7 @@ def large_forest(arguments: Namespace) -> None:
         rates: dict[int, list[float]] = {n_trees: [] for n_trees in steppers}
         for _ in range(arguments.turns):
             for n_trees, stepper in steppers.items():
-                stats = time_stepper(stepper, 1e-9, n_moves=4096 // n_trees)
+                stats = time_stepper(stepper, 0, n_moves=4096 // n_trees)
                 rates[n_trees].append(stats.n_passes / stats.seconds)
     print_table(
         ["trees", "k passes/s", "share of 64 trees' rate"],
@@ -104,7 +104,7 @@ def around_the_kernel(arguments: Namespace) -> None:
     agent_class = functools.partial(StochasticMCTSAgent, 1, 0.99, rater_class, reuse_subtree=False)
     stepper = LocalBatchStepper(MountainCar, agent_class, None, 16_384, seed=0, n_threads=1)
     short, long = (
-        median(time_stepper(stepper, 1e-9, time_limit=limit).seconds for _ in range(3)) / 16_384
+        median(time_stepper(stepper, 0, time_limit=limit).seconds for _ in range(3)) / 16_384
         for limit in (1, 101)
     )
     print_table(
