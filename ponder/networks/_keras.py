@@ -20,10 +20,15 @@ def import_keras() -> Any:
     # Else the first process would take a whole GPU, from other workers and from search trees.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # The import makes many objects that last. Collecting among them would cost a short run
+    # over half a second, so they are set aside for good.
     was_collecting = gc.isenabled()
-    gc.disable()  # Collections would take a second of the import, and find nothing.
+    gc.collect()
+    gc.disable()
     try:
         import keras
+
+        gc.freeze()
     finally:
         if was_collecting:
             gc.enable()
