@@ -22,7 +22,7 @@ from ponder.batch_steppers import LocalBatchStepper
 from ponder.envs import CartPole, ConnectFour, MountainCar
 from ponder.networks import KerasNetwork, convnet
 from ponder.planners import PolicyValueNewLeafRater, RolloutNewLeafRater
-from ponder.planners.tree.forest import tree_layout
+from ponder.planners.tree.forest import Settings, tree_layout
 
 
 def threads(arguments: Namespace) -> None:
@@ -72,7 +72,7 @@ def large_forest(arguments: Namespace) -> None:
             for n_trees, own in rates.items()
         ),
     )
-    layout, env = tree_layout(801, 2, graph_mode=False), CartPole()
+    layout, env = tree_layout(801, 2, Settings(1.0, 1, False, False)), CartPole()
     env.reset()
     n_bytes = sum(kind.itemsize * math.prod(shape) for shape, kind in layout) / 801
     print(f"A node takes {n_bytes + env.state.nbytes:.0f} bytes, with its edges and its state.\n")

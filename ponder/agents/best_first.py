@@ -9,8 +9,9 @@ from gymnasium import Space
 from ponder.agents.base import CallbackClasses
 from ponder.agents.mcts import MCTSAgent, RaterClass, make_rater
 from ponder.agents.planning import ModelClass
-from ponder.errors import require_count, require_range
+from ponder.errors import require_range
 from ponder.planners import PolicyValueNewLeafRater
+from ponder.planners.base import require_budget
 from ponder.planners.tree.best_first import BEST_FIRST
 from ponder.planners.tree.following import LinePlanner
 from ponder.planners.tree.forest import Settings
@@ -50,7 +51,7 @@ class BestFirstAgent(MCTSAgent):
         seed: int | None = None,
         callback_classes: CallbackClasses = (),
     ) -> None:
-        require_count("n_expansions", n_expansions, minimum=2)
+        require_budget("n_expansions", n_expansions, minimum=2)
         require_range("value_weight", value_weight, 0)
         require_range("uniform_share", uniform_share, 0, 1)
         require_range("goal_reward", goal_reward, -math.inf)

@@ -40,11 +40,10 @@ class MCTSAgent(PlanningAgent):
             return self
         if isinstance(rater, PolicyValueNewLeafRater | QualityNetworkNewLeafRater):
             return self._policy_agent(with_value=isinstance(rater, PolicyValueNewLeafRater))
-        if rater.network_output(n_actions=2) is not VALUE:
+        if rater.network_output(n_actions=2) != VALUE:
             return super().for_evaluation(search)
         # A value network alone can act only by comparing the root's children.
-        settings = self.planner.settings._replace(n_leaves_to_expand=1, reuse_subtree=False)
-        self._replan(settings=settings, n_passes=1, leaf_batch_size=1, looks_once=True)
+        self.planner = self.planner.one_step_ahead()
         return self
 
 
@@ -73,4 +72,8 @@ def make_rater(
     require_callable("new_leaf_rater_class", rater_class := rater_class or default)
     if inspect.isgeneratorfunction(inspect.unwrap(rater_class)):
         raise PonderError("A rating function goes in rate_new_leaves_fn, not new_leaf_rater_class.")
-    return rater_class()
+    if not isinstance(rater := rater_class(), NewLeafRater):
+        raise PonderError(
+            f"new_leaf_rater_class must make a NewLeafRater, not a {type(rater).__name__}."
+        )
+    return rater

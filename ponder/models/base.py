@@ -24,6 +24,7 @@ Seeds = NDArray[np.uint64]
 # How a step ended. Reaching a known time limit is not TRUNCATED: the same state may
 # be met with more time left, so planners count steps for themselves.
 OPEN, TERMINATED, TRUNCATED = 0, 1, 2
+MASK_BYTES_A_BATCH = 2**25
 
 
 class Positions(NamedTuple):
@@ -179,6 +180,11 @@ class Model(abc.ABC):
             if observe:
                 nested.put(last, alive, now.observations)
         return result
+
+
+def max_batch_size(model: Model) -> int:
+    """The most steps to take at once. Each brings a mask, so all of a state's would be actions²."""
+    return MASK_BYTES_A_BATCH // max(model.actions.n, 1)
 
 
 def env_fault(problem: str, seat: int) -> BaseException:

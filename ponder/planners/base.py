@@ -11,7 +11,7 @@ from gymnasium import Space
 from ponder.data.actions import Actions
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import NetworkSignature
-from ponder.errors import PonderError
+from ponder.errors import PonderError, require_count
 from ponder.models.base import Ints, Model, Positions
 from ponder.networks.dense import DenseModel
 
@@ -19,6 +19,16 @@ from ponder.networks.dense import DenseModel
 PassContext = Callable[[], AbstractContextManager[Any]]
 # Gives the agent's network in a form that a kernel can run, if it has one.
 DenseSource = Callable[[], DenseModel | None]
+
+
+MAX_BUDGET = 100_000_000
+
+
+def require_budget(name: str, value: Any, minimum: int = 1) -> None:
+    """Refuse a number of passes, expansions or rollouts that no move could take."""
+    require_count(name, value, minimum)
+    if value > MAX_BUDGET:
+        raise PonderError(f"{name} is {value:,}, and the limit is {MAX_BUDGET:,}.")
 
 
 class Hardware(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import gin
 import numpy as np
+import optree
 from gymnasium import Space
 
 from ponder import streams
@@ -20,7 +21,7 @@ from ponder.data.signatures import (
     space_signature,
 )
 from ponder.errors import require_count
-from ponder.models.base import TERMINATED, Floats, Model, Positions, Seeds
+from ponder.models.base import TERMINATED, Floats, Model, Positions, Seeds, max_batch_size
 
 
 class Ratings(NamedTuple):
@@ -38,7 +39,21 @@ class Ratings(NamedTuple):
 
 
 class NewLeafRater(abc.ABC):
-    """Rates leaves in batches. Agents with equal raters can plan in lockstep."""
+    """Rates leaves in batches.
+
+    Raters of one class with equal attributes are equal. Their agents plan in lockstep, and then
+    one of the raters rates the leaves of all.
+    """
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self):
+            return False
+        own, shape = optree.tree_flatten(object.__getstate__(self))
+        others, other_shape = optree.tree_flatten(object.__getstate__(other))
+        return shape == other_shape and all(map(_are_equal, own, others))
+
+    def __hash__(self) -> int:
+        return hash(type(self))
 
     def network_output(self, n_actions: int) -> Any:
         """Return the nest of `TensorSignature` that it asks for, or None."""
@@ -61,7 +76,7 @@ class NewLeafRater(abc.ABC):
 
 
 @gin.configurable
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class RolloutNewLeafRater(NewLeafRater):
     """Rates a leaf by the mean return of `n_rollouts` random rollouts."""
 
@@ -88,7 +103,7 @@ class RolloutNewLeafRater(NewLeafRater):
         return Ratings(totals / self.n_rollouts)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class LeafValueRater(NewLeafRater):
     """Rates a leaf by the network's value of the leaf itself."""
 
@@ -102,7 +117,7 @@ class LeafValueRater(NewLeafRater):
 
 
 @gin.configurable
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class ValueNetworkNewLeafRater(NewLeafRater):
     """Rates each action by its reward plus the discounted value of its child.
 
@@ -122,8 +137,9 @@ class ValueNetworkNewLeafRater(NewLeafRater):
         if out_of_time.any():
             values = yield from _values(leaves.take(out_of_time))
             qualities[out_of_time] = values[:, None]
-        rows, actions = np.nonzero(leaves.masks & ~out_of_time[:, None])
-        if len(rows):
+        pairs, size = np.nonzero(leaves.masks & ~out_of_time[:, None]), max_batch_size(model)
+        for first in range(0, len(pairs[0]), size):
+            rows, actions = (column[first : first + size] for column in pairs)
             children = yield from model.step(
                 leaves.seats[rows],
                 leaves.depths[rows],
@@ -140,7 +156,7 @@ class ValueNetworkNewLeafRater(NewLeafRater):
 
 
 @gin.configurable
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class QualityNetworkNewLeafRater(NewLeafRater):
     """Rates a leaf by one row of action values."""
 
@@ -156,7 +172,7 @@ class QualityNetworkNewLeafRater(NewLeafRater):
 
 
 @gin.configurable
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class PolicyValueNewLeafRater(NewLeafRater):
     """Rates a leaf by a value and prior logits, as AlphaZero does."""
 
@@ -175,6 +191,13 @@ class PolicyValueNewLeafRater(NewLeafRater):
 def is_built_in(rater: NewLeafRater) -> bool:
     """Tell whether a rater's class is Ponder's own."""
     return type(rater).__module__.startswith("ponder.")
+
+
+def _are_equal(one: Any, other: Any) -> bool:
+    if isinstance(one, np.ndarray):
+        return np.array_equal(one, other)
+    same = one is other or (type(one) is type(other) and one == other)
+    return isinstance(same, bool | np.bool_) and bool(same)  # A tensor compares by element.
 
 
 def _values(positions: Positions) -> Coroutine[Floats]:

@@ -90,7 +90,7 @@ def _side_reader(env: Any) -> Callable[[], int]:
     return lambda: 1 if to_play() == mover else -1
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class FunctionRater(NewLeafRater):
     """Calls a rating function with the env at each leaf, and merges its requests."""
 

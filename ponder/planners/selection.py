@@ -10,10 +10,17 @@ A rule is a plain function that Numba can compile. It is given:
 - `exploration_weight`: the agent's argument.
 """
 
+import functools
+import inspect
+import itertools
 import math
 from collections.abc import Callable
 
 import gin
+from numba.core.errors import NumbaError
+
+from ponder._jit import kernel, user_function
+from ponder.errors import PonderError
 
 SelectionRule = Callable[[float, float, int, int, float], float]
 
@@ -34,3 +41,46 @@ def uct(
     if visits == 0:
         return math.inf
     return quality + exploration_weight * math.sqrt(math.log(parent_visits) / visits)
+
+
+def compiled_rule(selection_rule: SelectionRule) -> SelectionRule:
+    """Compile a rule for kernels to call, or say what is wrong with it."""
+    rule = inspect.unwrap(selection_rule)  # Also finds the function inside numba.njit.
+    if not inspect.isfunction(rule):
+        raise PonderError(
+            f"selection_rule must be a plain function, which is compiled, not {rule!r:.80}. "
+            "Give it its constants as default arguments or in a closure."
+        )
+    return _compile(rule)
+
+
+@functools.cache
+def _compile(rule: SelectionRule) -> SelectionRule:
+    compiled = user_function(rule)
+    if rule in (puct, uct):
+        return compiled
+    what, names = f"The selection_rule {rule.__name__}", list(inspect.signature(puct).parameters)
+    try:
+        inspect.signature(rule).bind(*names)
+    except TypeError as error:
+        raise PonderError(f"{what} must take ({', '.join(names)}): {error}.") from None
+
+    @kernel
+    def score(quality: float, prior: float, visits: int, parent_visits: int) -> float:
+        return 1.0 * compiled(quality, prior, visits, parent_visits, 1.0)
+
+    # NaN loses every comparison, so a search would keep to its first action.
+    for quality, prior, visits, others in itertools.product((0.0, 1.0), (0.1, 1.0), (0, 9), (1, 9)):
+        try:
+            result = score(quality, prior, visits, visits + others)
+        except NumbaError as error:
+            raise PonderError(
+                f"{what} must return a number, in code that Numba can compile. {error}"
+            ) from None
+        if not isinstance(result, float) or math.isnan(result):
+            raise PonderError(
+                f"{what} returned {result} for quality={quality}, prior={prior}, visits={visits} "
+                f"and parent_visits={visits + others}. An action that must be tried "
+                "should get math.inf."
+            )
+    return compiled

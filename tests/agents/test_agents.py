@@ -223,7 +223,10 @@ def test_random_agent_takes_any_space():
         (lambda: agents.ShootingAgent(action_space=spaces.Text(3)), "action space Text"),
         (lambda: PLANNERS["value"](rate_new_leaves_fn=print), "not both"),
         (lambda: first_move(PLANNERS["value"](50, max_nodes=9), CartPole()), "max_nodes"),
-        (lambda: first_move(PLANNERS["value"](10**12), CartPole()), r"need [\d,.]+ GB"),
+        (
+            lambda: first_move(PLANNERS["value"](10**8, n_leaves_to_expand=10**4), CartPole()),
+            r"need [\d,.]+ GB",
+        ),
         (lambda: first_move(AGENTS["value"](), gymnasium.make("Acrobot-v1")), "clone_state"),
         (lambda: next(AGENTS["value"]().act(0)), "reset"),
     ],

@@ -2,15 +2,15 @@
 
 import contextlib
 import dataclasses
+import heapq
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gin
 import numpy as np
 from gymnasium import Space
 
-from ponder._jit import kernel, user_function
 from ponder.data.actions import Actions, actions_of
 from ponder.data.outputs import read_output, read_outputs
 from ponder.data.requests import Coroutine
@@ -24,13 +24,12 @@ from ponder.errors import (
     require_range,
 )
 from ponder.models.base import Floats, Ints, Model, Positions, Seeds
-from ponder.planners.base import Decisions, PassContext, Planner, Search
+from ponder.planners.base import Decisions, PassContext, Planner, Search, require_budget
 from ponder.planners.sampling import action_probabilities, sample_actions
-from ponder.planners.selection import puct
 from ponder.planners.shooting.rollouts import rollout_returns
 from ponder.streams import draw_seeds, draw_uniforms
 
-# How many rollouts the bandit allots before it looks at their returns.
+# The fewest rollouts that the bandit allots before it looks at their returns.
 BANDIT_ROUND = 16
 _BYTES_PER_ROLLOUT = 64
 
@@ -61,7 +60,7 @@ class ShootingPlanner(Planner):
     exploration_weight: float
 
     def __post_init__(self) -> None:
-        require_count("n_rollouts", self.n_rollouts)
+        require_budget("n_rollouts", self.n_rollouts)
         require_count("rollout_time_limit", self.rollout_time_limit)
         require_range("discount", self.discount, 0, 1)
         require_range("exploration_weight", self.exploration_weight, 0)
@@ -133,19 +132,23 @@ class ShootingSearch(Search):
         firsts = np.empty((n, planner.n_rollouts), np.int64)
         returns = np.empty((n, planner.n_rollouts))
         counts, qualities = np.zeros((n, n_actions)), np.zeros((n, n_actions))
-        size = BANDIT_ROUND if bandit else planner.n_rollouts
-        for start in range(0, planner.n_rollouts, size):
-            stop = min(start + size, planner.n_rollouts)
+        for start, stop in _rounds(planner.n_rollouts) if bandit else [(0, planner.n_rollouts)]:
             if bandit:
                 weight = float(planner.exploration_weight)
                 scaled = _rescale(qualities, counts, returns[:, :start])
-                _allot(orders, n_legal, scaled, priors, counts, weight, firsts, start, stop)
+                for row in range(n):
+                    known = scaled[row], priors[row], counts[row]
+                    legal = orders[row, : n_legal[row]]
+                    firsts[row, start:stop] = _allot(legal, *known, weight, stop - start)
             else:
-                turns = np.arange(size) % n_legal[:, None]
+                turns = np.arange(stop) % n_legal[:, None]
                 firsts = np.take_along_axis(orders, turns, axis=1)
             with each_pass():
                 returns[:, start:stop] = yield from self._roll_out(roots, firsts[:, start:stop])
-            counts, qualities = self._aggregate(firsts[:, :stop], returns[:, :stop])
+            for row in range(n):
+                self._aggregate(
+                    firsts[row, :stop], returns[row, :stop], counts[row], qualities[row]
+                )
 
         scores = np.where(counts > 0, qualities, -np.inf)
         best = np.take_along_axis(scores, orders, axis=1).argmax(axis=1)
@@ -184,17 +187,16 @@ class ShootingSearch(Search):
     def _values(self, observations: Any, seats: Ints) -> Coroutine[Floats]:
         return (yield from self._predict(observations, seats))[0][:, 0]
 
-    def _aggregate(self, firsts: Ints, returns: Floats) -> tuple[Floats, Floats]:
-        counts = np.zeros((len(firsts), self.model.actions.n))
-        qualities = np.zeros_like(counts)
-        for row in range(len(firsts)):
-            for action in np.unique(firsts[row]):
-                own = returns[row, firsts[row] == action]
-                counts[row, action] = len(own)
-                qualities[row, action] = self._planner.aggregate_fn(own)
+    def _aggregate(self, firsts: Ints, returns: Floats, counts: Floats, qualities: Floats) -> None:
+        """Bring one root's `counts` and `qualities` [n_actions] up to date with its rollouts."""
+        totals = np.bincount(firsts, minlength=len(counts))
+        by_action, stops = returns[firsts.argsort(kind="stable")], totals.cumsum()
+        for action in np.flatnonzero(totals != counts).tolist():
+            own = by_action[stops[action] - totals[action] : stops[action]]
+            qualities[action] = self._planner.aggregate_fn(own)
+        counts[:] = totals
         if not np.isfinite(qualities).all():
             raise PonderError("aggregate_fn returned NaN or an infinite value.")
-        return counts, qualities
 
     def _policy(self, positions: Positions, seeds: Seeds) -> Coroutine[Ints]:
         probabilities = yield from self._probabilities(positions)
@@ -220,6 +222,15 @@ class ShootingSearch(Search):
         return read_outputs(output, self._heads, seats)
 
 
+def _rounds(n_rollouts: int) -> Iterator[tuple[int, int]]:
+    """The bandit's rounds grow, so that rating its actions after each stays linear in all."""
+    start = 0
+    while start < n_rollouts:
+        stop = min(start + max(BANDIT_ROUND, start // 64), n_rollouts)
+        yield start, stop
+        start = stop
+
+
 def _rescale(qualities: Floats, counts: Floats, returns: Floats) -> Floats:
     """Map the range of the returns so far to [0, 1]. Untried actions get 1."""
     low = returns.min(axis=1, keepdims=True, initial=np.inf)
@@ -228,34 +239,23 @@ def _rescale(qualities: Floats, counts: Floats, returns: Floats) -> Floats:
     return np.divide(qualities - low, spread, out=np.ones_like(qualities), where=known)
 
 
-_puct = user_function(puct)
-
-
-@kernel
 def _allot(
-    orders: Ints,
-    n_legal: Ints,
-    qualities: Floats,
-    priors: Floats,
-    counts: Floats,
-    exploration_weight: float,
-    firsts: Ints,
-    start: int,
-    stop: int,
-) -> None:
-    """Fill `firsts[:, start:stop]` by PUCT, counting each choice as a visit at once."""
-    for row in range(len(orders)):
-        legal = orders[row, : n_legal[row]]
-        for rollout in range(start, stop):
-            best_score = -math.inf
-            for action in legal:
-                score = _puct(
-                    qualities[row, action],
-                    priors[row, action],
-                    int(counts[row, action]),
-                    rollout + 1,
-                    exploration_weight,
-                )
-                if score > best_score:
-                    best_score, firsts[row, rollout] = score, action
-            counts[row, firsts[row, rollout]] += 1
+    legal: Ints, qualities: Floats, priors: Floats, counts: Floats, weight: float, size: int
+) -> list[int]:
+    """Choose a round's first actions by PUCT, counting each choice as a visit at once.
+
+    Ties go to the action that is earlier in `legal`. The other arrays are [n_actions].
+    """
+    weights = weight * priors * math.sqrt(counts.sum() + size)
+    losses = -(qualities + weights / (1 + counts))[legal]
+    # Only the leaders can be chosen in this round.
+    ranks = np.argsort(losses, kind="stable")[:size]
+    actions = legal[ranks]
+    columns = losses[ranks], ranks, actions, qualities[actions], weights[actions], counts[actions]
+    heap, chosen = list(zip(*(column.tolist() for column in columns), strict=True)), []
+    for _ in range(size):
+        _, rank, action, quality, bonus, count = heap[0]
+        chosen.append(action)
+        loss = -(quality + bonus / (2 + count))
+        heapq.heapreplace(heap, (loss, rank, action, quality, bonus, count + 1))
+    return chosen

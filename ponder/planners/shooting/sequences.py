@@ -5,6 +5,7 @@ CEM, iCEM (Pinneri et al., 2020) and MPPI (Williams et al., 2017) differ in thei
 
 import contextlib
 import dataclasses
+import warnings
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,16 @@ from ponder.data import nested
 from ponder.data.actions import Actions, ContinuousActions
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import VALUE, NetworkSignature, space_signature
-from ponder.errors import PonderError, require_count, require_flag, require_memory, require_range
+from ponder.errors import (
+    PonderError,
+    PonderWarning,
+    require_count,
+    require_flag,
+    require_memory,
+    require_range,
+)
 from ponder.models.base import Floats, Model, Positions
-from ponder.planners.base import Decisions, PassContext, Planner, Search
+from ponder.planners.base import Decisions, PassContext, Planner, Search, require_budget
 from ponder.planners.shooting.proposals import Categorical, Gaussian, Sequences
 from ponder.planners.shooting.rollouts import network_values, rollout_returns
 from ponder.streams import draw_seeds
@@ -48,7 +56,7 @@ class SequencePlanner(Planner):
 
     def __post_init__(self) -> None:
         for name in ("n_rollouts", "horizon", "n_iterations", "n_particles"):
-            require_count(name, getattr(self, name))
+            require_budget(name, getattr(self, name))
         for name in ("bootstrap", "warm_start", "play_best"):
             require_flag(name, getattr(self, name))
         require_range("discount", self.discount, 0, 1)
@@ -96,6 +104,7 @@ class _Optimiser:
         else:
             self._proposal = Categorical(actions.n, planner.horizon, planner.noise_scale)
         self._kept: Any = ()
+        self._checked_temperature = False
 
     def begin_move(self, mask: Any) -> None:
         self._proposal.begin_move(mask)
@@ -121,10 +130,23 @@ class _Optimiser:
             weights = np.ones(len(elites))
             self._kept = samples[: planner.n_kept_elites]
         else:
+            if not self._checked_temperature:
+                self._check_temperature(np.ptp(returns))
             weights = np.exp((returns - returns.max()) / planner.temperature)
         weights /= weights.sum()
         self._proposal.fit(samples, weights, planner.momentum, narrow=bool(planner.n_elites))
         self._value = (weights * returns).sum()
+
+    def _check_temperature(self, spread: float) -> None:
+        """Look at the first returns of an episode that differ."""
+        self._checked_temperature = spread > 0
+        if 0 < spread < 1e-4 * self._planner.temperature:
+            warnings.warn(
+                "MPPI's returns differ by far less than its temperature, so all sequences weigh "
+                "the same and it plays at random. Give temperature in the unit of the reward.",
+                PonderWarning,
+                stacklevel=1,
+            )
 
     def end_move(self) -> tuple[Any, dict[str, Any]]:
         """Return the action to play and its `agent_info`, and shift the plan by one step."""

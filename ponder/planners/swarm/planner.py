@@ -9,9 +9,9 @@ from gymnasium import Space
 
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import space_signature
-from ponder.errors import require_count, require_flag, require_memory, require_range
+from ponder.errors import require_flag, require_memory, require_range
 from ponder.models.base import Floats, Ints, Model, Positions
-from ponder.planners.base import Decisions, PassContext, Planner, Search
+from ponder.planners.base import Decisions, PassContext, Planner, Search, require_budget
 from ponder.planners.swarm.copying import CopyingRule
 from ponder.planners.swarm.population import BYTES_PER_WALKER, Population, walk
 from ponder.streams import draw_uniforms
@@ -31,7 +31,7 @@ class SwarmPlanner(Planner):
 
     def __post_init__(self) -> None:
         for name in ("n_walkers", "n_epochs", "action_repeat"):
-            require_count(name, getattr(self, name))
+            require_budget(name, getattr(self, name))
         for name in ("keep_best", "terminal_is_death"):
             require_flag(name, getattr(self, name))
         require_range("discount", self.discount, 0, 1)

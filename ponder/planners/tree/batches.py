@@ -124,26 +124,28 @@ def link(
     forest: Forest,
     settings: Settings,
     jobs: Ints,
+    first: int,
     seeds: Seeds,
     leaves: Ints,
     steps: tuple[Any, ...],
 ) -> tuple[int, int]:
-    """Attach the jobs' results, and count the new nodes that need a rating and that do not.
+    """Attach the results of the jobs from `first` on, and count the new leaves and ends.
 
-    The former are listed in `leaves`, with a seed each in `seeds`. `jobs[SLOT]` becomes the slot
-    of each job's new node, or NONE if it led to a known one.
+    The leaves need a rating. They are listed in `leaves`, with a seed each in `seeds`.
+    `jobs[SLOT]` becomes the slot of each job's new node, or NONE if it led to a known one.
     """
     masks, keys, rewards, status, by_chance, players = steps
     n_leaves = n_ends = 0
-    for job in range(len(keys)):
+    for row in range(len(keys)):
+        job = first + row
         tree = tree_at(forest, jobs[SEAT, job], jobs[LANE, job])
-        step = keys[job], rewards[job], status[job], by_chance[job], players[job]
-        child = record_step(tree, settings, jobs[EDGE, job], masks[job], step)
+        step = keys[row], rewards[row], status[row], by_chance[row], players[row]
+        child = record_step(tree, settings, jobs[EDGE, job], masks[row], step)
         jobs[SLOT, job] = NONE if child == NONE else jobs[SEAT, job] * len(tree.nodes) + child
-        if child != NONE and status[job] == TERMINATED:
+        if child != NONE and status[row] == TERMINATED:
             n_ends += 1
         elif child != NONE:
-            leaves[JOB, n_leaves], leaves[NODE, n_leaves] = job, child
+            leaves[JOB, n_leaves], leaves[NODE, n_leaves] = row, child
             seeds[n_leaves] = new_seed(tree.stream)
             n_leaves += 1
     return n_leaves, n_ends

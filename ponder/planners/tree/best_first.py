@@ -6,21 +6,31 @@ which the policy would take with probability π, costs
     ln(d / π) − value_weight × the value of the state where it is taken.
 
 Each edge holds the least cost beneath it, so a descent finds that action with no queue. A state
-belongs to the first line that reaches it.
+that is met again is searched again only if the new line has gathered more reward on the way.
 """
 
 import math
 
 from ponder._jit import inlined
 from ponder.models.base import OPEN, TERMINATED, Floats
-from ponder.planners.tree.forest import NONE, Record, Settings, Tree, descend, edge_range, path_end
+from ponder.planners.tree.forest import (
+    NONE,
+    Record,
+    Settings,
+    Tree,
+    descend,
+    edge_range,
+    is_above,
+    path_end,
+    retire,
+)
 from ponder.planners.tree.phases import Algorithm, beats
 
 
 @inlined
 def _prepare(tree: Tree, settings: Settings) -> None:
     _price_edges(tree, settings, tree.nodes[tree.head.root], 0, 0.0)
-    tree.head.high = -math.inf
+    tree.head.best_return, tree.nodes[tree.head.root].gathered = -math.inf, 0.0
 
 
 @inlined
@@ -65,9 +75,16 @@ def _select(tree: Tree, settings: Settings) -> tuple[int, int]:
     head, walk = tree.head, tree.walk
     if walk.last_edge != NONE:
         edge, walk.last_edge = walk.last_edge, NONE
-        if head.n_nodes > walk.n_nodes_before or _is_goal(tree, settings, tree.edges[edge]):
+        child, is_new = tree.nodes[walk.last_child], head.n_nodes > walk.n_nodes_before
+        gathered = path_end(tree).gathered + tree.outcomes[tree.edges[edge].first_outcome].reward
+        if is_new or _is_goal(tree, settings, tree.edges[edge]):
+            child.gathered = gathered
             descend(tree, edge, walk.last_child)
             return 0, 0
+        if is_above(gathered, child.gathered):
+            retire(tree, child)
+            _forget_step(tree, tree.edges[edge])
+            return edge, 1
         tree.edges[edge].cost = math.inf
         _reprice_path(tree)
         walk.depth = 0
@@ -81,6 +98,13 @@ def _select(tree: Tree, settings: Settings) -> tuple[int, int]:
         descend(tree, index, tree.outcomes[tree.edges[index].first_outcome].child)
     head.passes_left = 0
     return 0, 0
+
+
+@inlined
+def _forget_step(tree: Tree, edge: Record) -> None:
+    """Undo an edge's only step, which is the tree's latest."""
+    edge.first_outcome, edge.n_outcomes, edge.n_samples = NONE, 0, 0
+    tree.head.n_outcomes -= 1
 
 
 @inlined
@@ -108,8 +132,8 @@ def _backup(tree: Tree, settings: Settings) -> None:
         node.visits += 1
         edge.visits += 1
     found = _is_goal(tree, settings, tree.edges[last.edge])
-    if found or worth > head.high:
-        tree.nodes[head.root].proven, head.high = found, worth
+    if found or worth > head.best_return:
+        tree.nodes[head.root].proven, head.best_return = found, worth
         for depth in range(walk.depth):
             for index in edge_range(tree.nodes[tree.path[depth].node]):
                 tree.edges[index].proven = index == tree.path[depth].edge

@@ -6,7 +6,7 @@ After Miłoś et al. (2019), "Uncertainty-sensitive learning and planning with e
 import math
 
 from ponder._jit import accessor, inlined
-from ponder.models.base import Floats
+from ponder.models.base import OPEN, Floats
 from ponder.planners.tree.forest import (
     NONE,
     Record,
@@ -29,6 +29,9 @@ def _prepare(tree: Tree, settings: Settings) -> None:
 @inlined
 def _select(tree: Tree, settings: Settings) -> tuple[int, int]:
     walk = tree.walk
+    if walk.wants_edges:
+        walk.wants_edges = False
+        descend(tree, walk.last_edge, walk.last_child)
     while can_descend(tree, path_end(tree)):
         node = path_end(tree)
         if not _is_expanded(tree, node):
@@ -38,7 +41,12 @@ def _select(tree: Tree, settings: Settings) -> tuple[int, int]:
         if edge == NONE:
             walk.dead_end = True
             break
-        descend(tree, edge, _outcome(tree, edge).child)
+        child = _outcome(tree, edge).child
+        is_unlisted = tree.nodes[child].first_edge == NONE and tree.nodes[child].status == OPEN
+        if is_unlisted and walk.leaves_left:  # Stepping its edge again shows its legal actions.
+            walk.wants_edges = True
+            return edge, 1
+        descend(tree, edge, child)
         if walk.leaves_left == 0:
             break
     return 0, 0

@@ -3,6 +3,9 @@
 A node owns a range of edges, one for each legal action. An edge owns a linked list
 of outcomes, one for each state that the action was seen to lead to. In graph mode,
 several outcomes may share a child.
+
+A search that steps every action of a node would hold actions² edges for each such expansion. So
+among many actions it has `lazy_edges`: a node gets its edges only once a pass is to go through it.
 """
 
 import math
@@ -29,8 +32,9 @@ NODE = record(
     key="i8",
     value="f8",
     rating="f8",  # The value that it was given as a new leaf.
+    gathered="f8",  # For best-first search: the sum of the rewards on the way to it.
     visits="i4",  # Its rating counts as the first.
-    first_edge="i4",
+    first_edge="i4",  # NONE until its edges are listed.
     n_edges="i4",
     mark="i4",  # Equal to a walk's `mark` while it is on that walk's path.
     salt="u4",  # Fixes which continuous actions its edges stand for.
@@ -63,6 +67,8 @@ HEAD = record(
     played="i8",  # The root edge that was chosen last.
     low="f8",  # The range of the qualities seen.
     high="f8",
+    best_return="f8",  # That of a best-first search's best line.
+    time="i8",  # The root's, in moves since the graph was begun.
     total_depth="i8",
     passes_left="i8",  # Those not yet begun.
     last_mark="i8",
@@ -76,6 +82,7 @@ WALK = record(
     last_child="i8",
     n_nodes_before="i8",
     last_was_new="?",
+    wants_edges="?",  # With `lazy_edges`: the step that it waits for is to list the child's.
     looped="?",
     dead_end="?",
     is_under_way="?",
@@ -91,6 +98,8 @@ class Settings(NamedTuple):
     reuse_subtree: bool
     # The most that one move can add.
     nodes_per_move: int = 0
+    edges_per_move: int = 0
+    lazy_edges: bool = False
     # Deterministic search.
     avoid_loops: bool = False
     dead_end_value: float = 0.0
@@ -126,7 +135,7 @@ class Forest(NamedTuple):
 
     heads: Records  # [n_trees]
     nodes: Records  # [n_trees, max_nodes]
-    edges: Records  # [n_trees, max_nodes * n_actions]
+    edges: Records  # [n_trees, max_edges]
     outcomes: Records  # [n_trees, max_outcomes]
     walks: Records  # [n_trees, n_lanes]
     paths: Records  # [n_trees, n_lanes, max_nodes + 1]
@@ -152,10 +161,11 @@ class Tree(NamedTuple):
 
 
 def tree_layout(
-    max_nodes: int, n_actions: int, graph_mode: bool, n_lanes: int = 1
+    max_nodes: int, n_actions: int, settings: Settings, n_lanes: int = 1
 ) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
     """List the shape and dtype of one tree's part of each array, `streams` apart."""
-    n_edges = max_nodes * n_actions
+    n_edges = max_nodes + 2 * n_actions if settings.lazy_edges else max_nodes * n_actions
+    graph_mode = settings.graph_mode
     return [
         ((), HEAD),
         ((max_nodes,), NODE),
@@ -170,12 +180,16 @@ def tree_layout(
 
 
 def new_forest(
-    streams: NDArray[np.uint64], max_nodes: int, n_actions: int, graph_mode: bool, n_lanes: int = 1
+    streams: NDArray[np.uint64],
+    max_nodes: int,
+    n_actions: int,
+    settings: Settings,
+    n_lanes: int = 1,
 ) -> Forest:
     """Allocate one empty tree for each stream."""
     arrays = [
         np.zeros((len(streams), *shape), dtype)
-        for shape, dtype in tree_layout(max_nodes, n_actions, graph_mode, n_lanes)
+        for shape, dtype in tree_layout(max_nodes, n_actions, settings, n_lanes)
     ]
     return Forest._make([*arrays, streams])
 
@@ -222,16 +236,27 @@ def open_edges(node: Record, settings: Settings) -> range:
 
 
 @inlined
-def add_node(tree: Tree, key: int, status: int, mask: NDArray[np.bool_]) -> int:
-    """Add an unrated node, with an edge for each legal action."""
+def add_node(tree: Tree, key: int, status: int) -> int:
+    """Add an unrated node, with no edges yet."""
     head = tree.head
     node = tree.nodes[head.n_nodes]
     node.key, node.status, node.proven = key, status, status == TERMINATED
     node.value = node.rating = 0.0
     node.visits, node.mark = 1, 0
-    node.first_edge = head.n_edges
+    node.first_edge, node.n_edges = NONE, 0
     node.salt = scramble(tree.stream[0] ^ np.uint64(head.n_nodes))
-    for action in range(0 if status == TERMINATED else len(mask)):
+    head.n_nodes += 1
+    return head.n_nodes - 1
+
+
+@inlined
+def list_edges(tree: Tree, node: Record, mask: NDArray[np.bool_]) -> None:
+    """Give a node an edge for each legal action, unless it has been given them."""
+    if node.first_edge != NONE:
+        return
+    head = tree.head
+    node.first_edge = head.n_edges
+    for action in range(0 if node.status == TERMINATED else len(mask)):
         if mask[action]:
             edge = tree.edges[head.n_edges]
             edge.action, edge.quality, edge.prior = action, 0.0, 0.0
@@ -240,8 +265,6 @@ def add_node(tree: Tree, key: int, status: int, mask: NDArray[np.bool_]) -> int:
             edge.by_chance = edge.has_quality = edge.proven = False
             head.n_edges += 1
     node.n_edges = head.n_edges - node.first_edge
-    head.n_nodes += 1
-    return head.n_nodes - 1
 
 
 @inlined
@@ -273,20 +296,35 @@ def table_slot(tree: Tree, key: int, status: int) -> int:
     """Return where the table holds this state, or the free slot where it belongs."""
     slot = key & (len(tree.table) - 1)
     while tree.table[slot]:
-        node = tree.nodes[tree.table[slot] - 1]
-        if node.key == key and node.status == status:
-            break
+        if tree.table[slot] != NONE:
+            node = tree.nodes[tree.table[slot] - 1]
+            if node.key == key and node.status == status:
+                break
         slot = (slot + 1) & (len(tree.table) - 1)
     return slot
 
 
 @inlined
-def node_for(tree: Tree, settings: Settings, key: int, status: int, mask: NDArray[np.bool_]) -> int:
+def retire(tree: Tree, node: Record) -> None:
+    """Take a node out of the graph's table, so that its state gets a new one when next met."""
+    tree.table[table_slot(tree, node.key, node.status)] = NONE
+
+
+@inlined
+def key_at(tree: Tree, settings: Settings, key: Any, depth: int) -> int:
+    """The key that a state is stored under, when met at this depth."""
+    if settings.shares_by_depth:
+        return key ^ np.int64(scramble(np.uint64(tree.head.time + depth)))
+    return key
+
+
+@inlined
+def node_for(tree: Tree, settings: Settings, key: int, status: int) -> int:
     """Add a node for this state, unless the tree is a graph that has one."""
     slot = table_slot(tree, key, status) if settings.graph_mode else 0
     if tree.table[slot]:
         return tree.table[slot] - 1
-    index = add_node(tree, key, status, mask)
+    index = add_node(tree, key, status)
     if settings.graph_mode:
         tree.table[slot] = index + 1
     return index
@@ -300,10 +338,16 @@ def widen_range(tree: Tree, quality: float) -> None:
 
 
 @inlined
+def is_above(value: float, other: float) -> bool:
+    """Tell whether a value is the greater by more than rounding, whatever the unit of reward."""
+    return value - other > 1e-12 * max(abs(value), abs(other), 1e-200)
+
+
+@inlined
 def quality_scale(tree: Tree) -> float:
     """What maps the tree's range of qualities to a length of 1, or 0 while it has none."""
-    length = tree.head.high - tree.head.low
-    return 1.0 / length if length > 1e-12 else 0.0
+    low, high = tree.head.low, tree.head.high
+    return 1.0 / (high - low) if is_above(high, low) else 0.0
 
 
 @inlined
@@ -313,7 +357,7 @@ def begin_pass(tree: Tree, settings: Settings) -> None:
     walk.mark = head.last_mark = head.last_mark % 2_000_000_000 + 1
     walk.depth, walk.leaves_left = 0, settings.n_leaves_to_expand
     walk.last_edge = NONE
-    walk.looped = walk.dead_end = False
+    walk.looped = walk.dead_end = walk.wants_edges = False
     tree.path[0].node = head.root
     tree.nodes[head.root].mark = walk.mark
 

@@ -17,6 +17,7 @@ from ponder.planners.tree.forest import (
     Settings,
     Tree,
     edge_range,
+    is_above,
     open_edges,
     unsigned,
 )
@@ -57,7 +58,7 @@ def _complete(tree: Tree, settings: Settings, node: Record) -> _Completion:
     if not all_known:
         low, high = min(low, filler), max(high, filler)
     scale = settings.quality_scale * (settings.visit_offset + most_visits)
-    return _Completion(filler, low, scale / max(high - low, 1e-8))
+    return _Completion(filler, low, scale / (high - low) if is_above(high, low) else 0.0)
 
 
 @inlined

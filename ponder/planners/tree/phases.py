@@ -18,10 +18,12 @@ from ponder.planners.tree.forest import (
     begin_pass,
     edge_range,
     find_outcome,
+    key_at,
+    list_edges,
     node_for,
     widen_range,
 )
-from ponder.streams import integer, scramble
+from ponder.streams import integer
 
 
 class Algorithm(NamedTuple):
@@ -108,13 +110,14 @@ def record_step(
     key, reward, status, by_chance, player = step
     n_nodes = tree.head.n_nodes
     walk, edge = tree.walk, tree.edges[edge_index]
-    if settings.shares_by_depth:
-        key ^= np.int64(scramble(np.uint64(walk.depth + 1)))
+    key = key_at(tree, settings, key, walk.depth + 1)
     index = find_outcome(tree, edge, key, status)
     walk.last_was_new = index == NONE
     if index == NONE:
-        index = add_outcome(tree, edge, node_for(tree, settings, key, status, mask))
+        index = add_outcome(tree, edge, node_for(tree, settings, key, status))
     outcome = tree.outcomes[index]
+    if walk.wants_edges or not settings.lazy_edges:
+        list_edges(tree, tree.nodes[outcome.child], mask)
     outcome.count += 1
     outcome.reward += (reward - outcome.reward) / outcome.count
     edge.n_samples += 1

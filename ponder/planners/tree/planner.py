@@ -10,12 +10,12 @@ from ponder.data.signatures import VALUE, NetworkSignature
 from ponder.envs.stack import max_return_of
 from ponder.errors import PonderError, require_count, require_flag, require_range
 from ponder.models.base import Model
-from ponder.planners.base import Planner
+from ponder.planners.base import Planner, require_budget
 from ponder.planners.raters import NewLeafRater
 from ponder.planners.rating_functions import FunctionRater
 from ponder.planners.tree import phases
-from ponder.planners.tree.deterministic import DETERMINISTIC
 from ponder.planners.tree.forest import Settings
+from ponder.planners.tree.greedy import GREEDY
 from ponder.planners.tree.search import TreeSearch
 
 MAX_LEAF_BATCH_SIZE = 4096
@@ -47,7 +47,7 @@ class TreePlanner(Planner):
     game_algorithm: phases.Algorithm | None = None
 
     def __post_init__(self) -> None:
-        require_count("n_passes", self.n_passes)
+        require_budget("n_passes", self.n_passes)
         require_count("n_leaves_to_expand", self.settings.n_leaves_to_expand)
         require_count("n_sampled_actions", self.n_sampled_actions)
         require_range("n_sampled_actions", self.n_sampled_actions, 1, MAX_ACTIONS)
@@ -93,7 +93,24 @@ class TreePlanner(Planner):
                 settings = settings._replace(shares_by_depth=True, reuse_subtree=False)
             game = dataclasses.replace(self, algorithm=self.game_algorithm, settings=settings)
             return TreeSearch(game, model)
-        if self.looks_once and model.actions.is_continuous:  # No rater lists these children.
-            expanding = dataclasses.replace(self, algorithm=DETERMINISTIC, deterministic=True)
-            return TreeSearch(expanding, model)
+        if self.settings.graph_mode and self.settings.discount == 1 and not self.deterministic:
+            # Undiscounted, the values on a cycle would grow with every pass.
+            settings = self.settings._replace(shares_by_depth=True)
+            return TreeSearch(dataclasses.replace(self, settings=settings), model)
         return TreeSearch(self, model)
+
+    def one_step_ahead(self) -> "TreePlanner":
+        """Return a planner that only compares the root's children."""
+        if self.deterministic:  # Its first pass does just that, and knows of loops.
+            settings = self.settings._replace(n_leaves_to_expand=1, reuse_subtree=False)
+            return dataclasses.replace(self, settings=settings, n_passes=1, looks_once=True)
+        return TreePlanner(
+            GREEDY,
+            self.rater,
+            Settings(self.settings.discount, 1, graph_mode=False, reuse_subtree=False),
+            n_passes=1,
+            deterministic=True,
+            n_sampled_actions=self.n_sampled_actions,
+            looks_once=True,
+            game_algorithm=GREEDY if self.plays_games else None,
+        )

@@ -14,6 +14,8 @@ from ponder.planners.tree.forest import (
     Tree,
     edge_range,
     find_outcome,
+    key_at,
+    list_edges,
     node_for,
     table_slot,
     widen_range,
@@ -30,7 +32,9 @@ def place_root(
     node i was `origins[i]`, and its state must follow it.
     """
     head, root, n_moved = tree.head, NONE, 0
-    if settings.reuse_subtree and head.n_nodes:
+    head.time = head.time + 1 if settings.reuse_subtree and head.n_nodes else 0
+    key = key_at(tree, settings, key, 0)
+    if head.time:
         root = _find_root(tree, settings, key)
     if root != NONE and not _edges_match(tree, root, mask):
         root, head.n_nodes = NONE, 0
@@ -39,6 +43,7 @@ def place_root(
         and settings.reuse_subtree
         and head.n_nodes
         and head.n_nodes + settings.nodes_per_move <= len(tree.nodes)
+        and head.n_edges + settings.edges_per_move <= len(tree.edges)
         and head.n_outcomes + settings.nodes_per_move <= len(tree.outcomes)
     )
     if not keeps_all and root == NONE:
@@ -48,7 +53,8 @@ def place_root(
         root, n_moved = 0, head.n_nodes
     is_new = root == NONE
     if is_new:
-        root = node_for(tree, settings, key, OPEN, mask)
+        root = node_for(tree, settings, key, OPEN)
+    list_edges(tree, tree.nodes[root], mask)
     head.root, head.played = root, NONE
     return is_new, n_moved
 
@@ -70,6 +76,8 @@ def _find_root(tree: Tree, settings: Settings, key: int) -> int:
 @inlined
 def _edges_match(tree: Tree, node: int, mask: NDArray[np.bool_]) -> bool:
     """Guard against a `state_key` too coarse to tell the legal actions apart."""
+    if tree.nodes[node].first_edge == NONE:
+        return True
     unmatched = 0
     for action in range(len(mask)):
         unmatched += mask[action]
@@ -98,15 +106,20 @@ def _keep_nearest(tree: Tree, spare: Tree, settings: Settings, root: int, origin
     limit = len(tree.nodes) - settings.nodes_per_move
     if settings.graph_mode:
         limit = (limit + 1) // 2  # Leaves room for many moves before the next time.
+    edge_limit = (len(tree.edges) - settings.edges_per_move) // 2
     # Here a node's mark is its new index.
     for index in range(tree.head.n_nodes):
         tree.nodes[index].mark = NONE
     origins[0], tree.nodes[root].mark = root, 0
     n_nodes, n_edges, n_outcomes, index = 1, 0, 0, 0
     while index < n_nodes:
-        spare.nodes[index] = tree.nodes[origins[index]]
-        spare.nodes[index].first_edge = n_edges
-        for old_edge in edge_range(tree.nodes[origins[index]]):
+        old_node = tree.nodes[origins[index]]
+        if settings.lazy_edges and index and n_edges + old_node.n_edges > edge_limit:
+            old_node.first_edge, old_node.n_edges = NONE, 0
+        spare.nodes[index] = old_node
+        if old_node.first_edge != NONE:
+            spare.nodes[index].first_edge = n_edges
+        for old_edge in edge_range(old_node):
             spare.edges[n_edges] = tree.edges[old_edge]
             edge = spare.edges[n_edges]
             n_edges += 1

@@ -14,7 +14,7 @@ from ponder.data.outputs import read_output
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import TensorSignature
 from ponder.errors import PonderError
-from ponder.models.base import Floats, Ints, Model, Positions, Seeds
+from ponder.models.base import Floats, Ints, Model, Positions, Seeds, max_batch_size
 from ponder.planners.base import PassContext
 from ponder.planners.determinism import DeterminismCheck
 from ponder.planners.raters import is_built_in
@@ -87,29 +87,36 @@ class RoundsRoute:
 
     def _run_passes(self, seats: Ints, states: Any) -> Coroutine[None]:
         forest, settings, edges = self._store.forest, self._settings, self._store.edges
-        jobs, seeds, leaves = self._jobs, self._seeds, self._leaves
-        while n := self._kernels.advance(forest, settings, seats, jobs, seeds):
-            step = (
-                jobs[batches.SEAT, :n],
-                jobs[batches.DEPTH, :n],
-                states.take(jobs[batches.SLOT, :n], axis=0),
-                edges.actions(jobs[batches.SALT, :n], jobs[batches.ACTION, :n]),
-                seeds[:n],
-            )
-            reached = yield from self._model.step(*step, self._keyed)
-            if self._check:
-                yield from self._check.inspect(step, reached)
-            results = edges.masks(reached.masks), *reached[5:]
-            n_leaves, n_ends = batches.link(forest, settings, jobs, seeds, leaves, results)
-            if n_leaves + n_ends == n:
-                states[jobs[batches.SLOT, :n]] = reached.states
-            else:
-                (new,) = np.nonzero(jobs[batches.SLOT, :n] >= 0)
-                states[jobs[batches.SLOT, new]] = reached.states[new]
-            if n_leaves:
-                if n_leaves < n:
-                    reached = reached.take(leaves[batches.JOB, :n_leaves])
-                yield from self._rate(reached, leaves[batches.NODE, :n_leaves], seeds[:n_leaves])
+        jobs, leaves, size = self._jobs, self._leaves, max_batch_size(self._model)
+        while n_jobs := self._kernels.advance(forest, settings, seats, jobs, self._seeds):
+            for first in range(0, n_jobs, size):
+                n = min(size, n_jobs - first)
+                own, seeds = jobs[:, first : first + n], self._seeds[first : first + n]
+                step = (
+                    own[batches.SEAT],
+                    own[batches.DEPTH],
+                    states.take(own[batches.SLOT], axis=0),
+                    edges.actions(own[batches.SALT], own[batches.ACTION]),
+                    seeds,
+                )
+                reached = yield from self._model.step(*step, self._keyed)
+                if self._check:
+                    yield from self._check.inspect(step, reached)
+                results = edges.masks(reached.masks), *reached[5:]
+                n_leaves, n_ends = batches.link(
+                    forest, settings, jobs, first, seeds, leaves, results
+                )
+                if n_leaves + n_ends == n:
+                    states[own[batches.SLOT]] = reached.states
+                else:
+                    (new,) = np.nonzero(own[batches.SLOT] >= 0)
+                    states[own[batches.SLOT, new]] = reached.states[new]
+                if n_leaves:
+                    if n_leaves < n:
+                        reached = reached.take(leaves[batches.JOB, :n_leaves])
+                    yield from self._rate(
+                        reached, leaves[batches.NODE, :n_leaves], seeds[:n_leaves]
+                    )
 
     def _rate(self, leaves: Positions, nodes: Ints, seeds: Seeds) -> Coroutine[None]:
         rater, n_actions = self._planner.rater, self._store.edges.n

@@ -1,13 +1,11 @@
 """MCTS with a selection rule such as PUCT."""
 
 import functools
-import inspect
 import math
 
-from ponder._jit import inlined, user_function
-from ponder.errors import PonderError
+from ponder._jit import inlined
 from ponder.models.base import Floats
-from ponder.planners.selection import SelectionRule
+from ponder.planners.selection import SelectionRule, compiled_rule
 from ponder.planners.tree.descent import backup, descent_by
 from ponder.planners.tree.forest import NONE, Record, Settings, Tree, edge_range, open_edges
 from ponder.planners.tree.phases import Algorithm, beats
@@ -17,19 +15,11 @@ from ponder.streams import gamma, uniform
 
 def stochastic_algorithms(selection_rule: SelectionRule) -> tuple[Algorithm, Algorithm]:
     """Compile the search around a selection rule, for one player and for two."""
-    rule = inspect.unwrap(selection_rule)  # Also finds the function inside numba.njit.
-    if not inspect.isfunction(rule):
-        raise PonderError(
-            f"selection_rule must be a plain function, which is compiled, not {rule!r:.80}. "
-            "Give it its constants as default arguments or in a closure."
-        )
-    return _compile(rule)
+    return _compile(compiled_rule(selection_rule))
 
 
 @functools.cache
-def _compile(selection_rule: SelectionRule) -> tuple[Algorithm, Algorithm]:
-    score_of = user_function(selection_rule)
-
+def _compile(score_of: SelectionRule) -> tuple[Algorithm, Algorithm]:
     @inlined
     def choose(tree: Tree, settings: Settings, node: Record, scale: float) -> int:
         low, at_root = tree.head.low, tree.walk.depth == 0
@@ -52,6 +42,8 @@ def _compile(selection_rule: SelectionRule) -> tuple[Algorithm, Algorithm]:
             score = score_of(
                 quality, prior * share, visits, parent_visits, settings.exploration_weight
             )
+            if score == math.inf:  # Of the actions that must be tried, the best rated goes first.
+                score = 1e300 * (1.0 + quality)
             wins, n_ties = beats(tree, score, best_score, n_ties)
             if wins:
                 best, best_score = index, score

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 # The default size of a tree, in moves' worth of nodes, and the least for a graph.
 MOVES_KEPT = 4
 MIN_GRAPH_NODES = 8192
+# Among more actions than this, a search that steps them all lists edges lazily, which costs it
+# one more step for each expansion.
+MANY_ACTIONS = 64
+MAX_INDEX = 2**31 - 1
 SMALLER = "Lower n_passes, max_nodes or n_envs."
 
 
@@ -43,17 +47,28 @@ class TreeStore:
         self.edges = edge_actions_for(model.actions, planner.n_sampled_actions)
         self.width = self.edges.n if planner.deterministic else 1
         self.n_lanes = min(planner.leaf_batch_size, planner.n_passes)
-        per_move = 1 + planner.n_passes * planner.settings.n_leaves_to_expand * self.width
-        settings = planner.settings._replace(nodes_per_move=per_move, n_passes=planner.n_passes)
+        n_leaves, lazy = (
+            planner.n_passes * planner.settings.n_leaves_to_expand,
+            self.width > MANY_ACTIONS,
+        )
+        per_move = 1 + n_leaves * (self.width + lazy)
+        settings = planner.settings._replace(
+            nodes_per_move=per_move,
+            edges_per_move=(1 + n_leaves if lazy else per_move) * self.edges.n,
+            lazy_edges=lazy,
+            n_passes=planner.n_passes,
+        )
         if not model.actions.is_continuous:
             settings = settings._replace(widening_scale=0)
         self.settings = settings
         self.packed_settings = np.array([tuple(settings)], SETTINGS)
         self.max_nodes = _tree_size(planner, per_move)
-        size = self.max_nodes, self.edges.n, self.settings.graph_mode, self.n_lanes
+        size = self.max_nodes, self.edges.n, settings, self.n_lanes
         tree_bytes = sum(math.prod(shape) * kind.itemsize for shape, kind in tree_layout(*size))
         what = f"A search of {len(streams)} trees of {self.max_nodes:,} nodes"
         require_memory(what, (len(streams) + 1) * tree_bytes, SMALLER)
+        if max(math.prod(shape) for shape, _ in tree_layout(*size)) > MAX_INDEX:
+            raise PonderError(f"{what} would have over {MAX_INDEX:,} edges in a tree. {SMALLER}")
         self.forest = new_forest(streams, *size)
         self.states: Any = None  # [n_trees, max_nodes, ...]
 
@@ -69,7 +84,7 @@ class TreeStore:
         """Allocate trees that kept subtrees can be copied through."""
         max_nodes = self.max_nodes if self.settings.reuse_subtree else 1
         streams = np.zeros(n_trees, np.uint64)
-        return new_forest(streams, max_nodes, self.edges.n, self.settings.graph_mode)
+        return new_forest(streams, max_nodes, self.edges.n, self.settings)
 
     def blank_choices(self, n: int) -> Choices:
         """Allocate the results of n searches."""

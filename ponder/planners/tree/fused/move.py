@@ -189,7 +189,8 @@ def _expanding(steps: Steps, continuous: bool) -> Callable[..., int]:
             report.drew, report.drawn_number = 1, number
             report.drawn_salt = tree.nodes[parent].salt
             copy_row(states[parent], drawn_state)
-        fill_mask(state, params, work.mask)
+        if tree.walk.wants_edges or not settings.lazy_edges:
+            fill_mask(state, params, work.mask)
         key = hash_row(state) if by_chance or settings.graph_mode or settings.reuse_subtree else 0
         status, player = np.int8(TERMINATED if ended else OPEN), player_to_move(state, params)
         step = key, np.float64(reward), status, by_chance, np.int8(player)
