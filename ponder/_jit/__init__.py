@@ -5,23 +5,20 @@ silently run old code. It also never hits for a kernel that closes over other ke
 Here the cache key is a digest of all the code and constants that a kernel can reach.
 """
 
-import hashlib
 import types
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import filelock
 import numba
-import numpy as np
 from numba.core.caching import FunctionCache
-from numba.extending import is_jitted
 
+from ponder._jit.reach import digest
 from ponder._notice import note_compilation
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_LIBRARIES = {"llvmlite", "numba", "numpy"}
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 _specialised: dict[Any, Callable[..., Any]] = {}
 
@@ -96,7 +93,8 @@ class _ReachableCodeCache(FunctionCache):
         return filelock.FileLock(Path(self.cache_path, "kernels.lock"))
 
     def _index_key(self, sig: Any, codegen: Any) -> tuple[Any, ...]:
-        return sig, codegen.magic_tuple(), _digest(self._py_func)
+        # A type names its class, but not the class's fields or members.
+        return sig, codegen.magic_tuple(), digest(self._py_func, sig)
 
 
 def _renamed(function: Any) -> Any:
@@ -111,59 +109,6 @@ def _renamed(function: Any) -> Any:
         function.__defaults__,
         function.__closure__,
     )
-    copy.__qualname__ = f"{function.__name__}_{_digest(function)[:16]}"
+    copy.__kwdefaults__ = function.__kwdefaults__
+    copy.__qualname__ = f"{function.__name__}_{digest(function)[:16]}"
     return copy
-
-
-def _digest(function: Any) -> str:
-    parts = _describe(function, set())
-    return hashlib.sha256("\n".join(parts).encode()).hexdigest()
-
-
-def _describe(value: Any, seen: set[int]) -> Iterator[str]:
-    """Spell out whatever about `value` Numba would freeze into machine code."""
-    if is_jitted(value):
-        yield repr(sorted(value.targetoptions.items()))
-        value = value.py_func
-    value = getattr(value, "_defn", value)  # The generator behind an intrinsic.
-    if isinstance(value, types.FunctionType):
-        yield value.__name__
-        library = (value.__module__ or "").partition(".")[0]
-        if id(value) not in seen and library not in _LIBRARIES:
-            seen.add(id(value))
-            yield from _describe_function(value, seen)
-    elif isinstance(value, types.CodeType):
-        yield value.co_code.hex()
-        yield from _describe((value.co_names, value.co_consts), seen)
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from _describe(item, seen)
-    elif isinstance(value, np.ndarray):
-        yield f"{value.dtype}{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}"
-    elif isinstance(value, int | float | complex | str | np.generic | np.dtype):
-        yield repr(value)
-    else:
-        yield repr(getattr(value, "_fields", type(value).__name__))
-
-
-def _describe_function(function: types.FunctionType, seen: set[int]) -> Iterator[str]:
-    cells = tuple(cell.cell_contents for cell in function.__closure__ or ())
-    yield from _describe((function.__code__, function.__defaults__, cells), seen)
-    names = sorted(_names_in(function.__code__))
-    scopes = [function.__globals__]
-    scopes += [vars(cell) for cell in cells if isinstance(cell, types.ModuleType)]
-    for scope in scopes:  # Grows as modules are met: `package.module.function`.
-        for name in names:
-            value = scope.get(name)
-            if not isinstance(value, types.ModuleType):
-                if value is not None:
-                    yield from _describe((name, value), seen)
-            elif value.__name__.partition(".")[0] not in _LIBRARIES and not any(
-                vars(value) is known for known in scopes
-            ):
-                scopes.append(vars(value))
-
-
-def _names_in(code: types.CodeType) -> set[str]:
-    nested = (item for item in code.co_consts if isinstance(item, types.CodeType))
-    return set(code.co_names).union(*map(_names_in, nested))
