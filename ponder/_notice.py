@@ -10,26 +10,30 @@ from pathlib import Path
 NOTICE = (
     "Compiling for this env and agent. It takes up to half a minute, and later runs reuse the code."
 )
-# Names a file that exists until the notice has been given. Worker processes inherit the name.
-_TICKET = "PONDER_COMPILATION_TICKET"
+# Names a file that exists until the notice has been given. Workers are told the name.
+ticket: str | None = None
 
 
 @contextlib.contextmanager
 def announcing_compilation() -> Iterator[None]:
     """Inside, the first process that has to compile says so on standard error."""
-    if _TICKET in os.environ:
+    global ticket
+    if ticket:
         yield
         return
-    descriptor, os.environ[_TICKET] = tempfile.mkstemp(prefix="ponder-")
+    descriptor, path = tempfile.mkstemp(prefix="ponder-")
     os.close(descriptor)
+    ticket = path
     try:
         yield
     finally:
-        Path(os.environ.pop(_TICKET)).unlink(missing_ok=True)
+        ticket = None
+        Path(path).unlink(missing_ok=True)
 
 
 def note_compilation(notice: str = NOTICE) -> None:
     """Give the notice, if it is wanted and has not been given."""
-    with contextlib.suppress(KeyError, FileNotFoundError):
-        Path(os.environ[_TICKET]).unlink()
-        print(notice, file=sys.stderr, flush=True)
+    if path := ticket:
+        with contextlib.suppress(FileNotFoundError):
+            Path(path).unlink()
+            print(notice, file=sys.stderr, flush=True)

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import gin
 
+from ponder import _notice
+from ponder._workers.ownership import own_as_worker
 from ponder._workers.pickling import GinState, dumps
 from ponder.errors import WorkerError
 
@@ -27,7 +29,7 @@ def start_message(factory: Callable[[], Any], what: str) -> bytes:
     """Describe how to build a worker's object under this process's paths and bindings."""
     paths = [str(Path(path).resolve()) for path in sys.path]
     gin_state = pickle.dumps(GinState.capture())
-    return pickle.dumps((paths, str(Path.cwd()), gin_state, dumps(factory, what)))
+    return pickle.dumps((paths, str(Path.cwd()), _notice.ticket, gin_state, dumps(factory, what)))
 
 
 def call_message(method: str, *args: Any) -> bytes:
@@ -68,7 +70,11 @@ class Host:
             summary = f"{type(error).__name__}: {error}"
             return pickle.dumps(Failure(errors, summary, traceback.format_exc()))
 
-    def _start(self, paths: list[str], folder: str, gin_state: bytes, factory: bytes) -> None:
+    def _start(
+        self, paths: list[str], folder: str, ticket: str | None, gin_state: bytes, factory: bytes
+    ) -> None:
+        own_as_worker()
+        _notice.ticket = ticket
         sys.path[:] = dict.fromkeys([*paths, *sys.path])
         with contextlib.suppress(OSError):  # Another node may not have it.
             os.chdir(folder)

@@ -15,6 +15,7 @@ import psutil
 
 from ponder._workers.backend import Backend, Worker, WorkerDied, n_cores, thread_limits
 from ponder._workers.host import Host
+from ponder._workers.ownership import ONEDNN
 from ponder._workers.reaper import reaping
 from ponder.errors import PonderError, import_extra, require_range
 
@@ -92,8 +93,9 @@ class RayBackend(Backend):
             raise
         custom = {name: amount for name, amount in requests.items() if name not in ("CPU", "GPU")}
         variables = thread_limits(requests["CPU"])
-        if os.environ.get("KERAS_BACKEND"):
-            variables["KERAS_BACKEND"] = os.environ["KERAS_BACKEND"]
+        for name in ("KERAS_BACKEND", ONEDNN):  # These decide what a network computes.
+            if os.environ.get(name):
+                variables[name] = os.environ[name]
         self._actor_class = ray.remote(Host).options(
             num_cpus=requests["CPU"],
             num_gpus=requests["GPU"],

@@ -1,37 +1,25 @@
-"""Importing Keras quietly, and building models from a seed."""
+"""Importing Keras, and building models from a seed."""
 
 import contextlib
 import functools
-import gc
-import os
 import random
 from collections.abc import Iterator
 from typing import Any
 
 import gin
 
+from ponder._workers.ownership import lasting_objects
+
+_SEED_GENERATOR = "global_seed_generator"
+
 
 @functools.cache
 def import_keras() -> Any:
     """Import Keras, which takes seconds and half a gigabyte."""
-    # TensorFlow's start-up notices stop only if both are set.
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
-    # Else the first process would take a whole GPU, from other workers and from search trees.
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    # The import makes many objects that last. Collecting among them would cost a short run
-    # over half a second, so they are set aside for good.
-    was_collecting = gc.isenabled()
-    gc.collect()
-    gc.disable()
-    try:
+    # Collecting among Keras's many objects would cost a short run over half a second.
+    # The import also draws from Python's global generator.
+    with lasting_objects(), _borrowed_random():
         import keras
-
-        gc.freeze()
-    finally:
-        if was_collecting:
-            gc.enable()
     return keras
 
 
@@ -46,10 +34,24 @@ def has_gpu() -> bool:
 def seeded_layers(seed: int) -> Iterator[None]:
     """Make the layers built inside follow from `seed`, whoever wrote them.
 
-    Keras seeds them from Python's global generator, so that is borrowed and put back.
+    Keras seeds them from Python's global generator and its own, so both are borrowed and put back.
     """
+    import_keras()
+    from keras.src.backend.common import global_state as state
+
+    before = state.get_global_attribute(_SEED_GENERATOR)
+    state.set_global_attribute(_SEED_GENERATOR, None)  # Keras makes another if it needs one.
+    try:
+        with _borrowed_random():
+            random.seed(seed)
+            yield
+    finally:
+        state.set_global_attribute(_SEED_GENERATOR, before)
+
+
+@contextlib.contextmanager
+def _borrowed_random() -> Iterator[None]:
     before = random.getstate()
-    random.seed(seed)
     try:
         yield
     finally:
