@@ -64,10 +64,11 @@ def space_signature(space: spaces.Space[Any]) -> Nest:
         case spaces.Tuple():
             return tuple(space_signature(part) for part in space)
         case spaces.Discrete():
-            labels = range(int(space.start), int(space.start + space.n))
+            labels = range(int(space.start), int(space.start) + int(space.n))
             return TensorSignature((), space.dtype, categories=labels)
         case spaces.MultiDiscrete():
-            labels = range(space.start.min(), (space.start + space.nvec).max())
+            stops = space.start.astype(object) + space.nvec  # The space's dtype could overflow.
+            labels = range(int(space.start.min()), int(np.max(stops)))
             return TensorSignature(space.shape, space.dtype, categories=labels)
         case spaces.Box() if space.dtype == np.uint8:
             scale = 1 / max(int(space.high.max()), 1)

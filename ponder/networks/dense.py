@@ -65,6 +65,7 @@ class DenseLayout(NamedTuple):
     outputs: tuple[Span, ...]
     output_shapes: tuple[tuple[int, ...], ...]
     scratch_size: int
+    input_shapes: tuple[tuple[int, ...], ...] | None = None
 
 
 def padded(size: int) -> int:

@@ -5,7 +5,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ponder.networks._keras import import_keras
+from ponder.networks._wrapping import keys_of
 from ponder.networks.dense import (
     ACTIVATIONS,
     DENSE,
@@ -23,90 +26,108 @@ from ponder.networks.dense import (
 MAX_SPREAD_WEIGHTS = 500_000
 
 
-class _NotDense(Exception):
-    pass
+class NotDense(Exception):
+    """The dense kernel does not run such a model. The message says why, for the user."""
 
 
-def dense_layout(
-    model: Any, weights: Sequence[Any], inputs: Sequence[Any], outputs: Sequence[Any]
-) -> DenseLayout | None:
-    """Translate `model`, or return None if any part of it is not understood.
-
-    Args:
-        weights: Its variables, in the order that they will be exported in.
-        inputs: The flat lists of tensors that it was called on, and that it gave.
-    """
-    sizes = [math.prod(tensor.shape[1:]) for tensor in inputs]
+def dense_layout(model: Any) -> DenseLayout:
+    """Translate a functional model, or raise `NotDense` if any part of it is not understood."""
+    sizes = [math.prod(tensor.shape[1:]) for tensor in model.inputs]
     starts = itertools.accumulate(sizes, initial=0)
-    exporter = _Exporter(weights, padded(sum(sizes)))
-    try:
-        spans = exporter.add(model, list(map(Span, starts, sizes)))
-    except _NotDense:
-        return None
-    shapes = tuple(tuple(tensor.shape[1:]) for tensor in outputs)
-    return DenseLayout(tuple(exporter.operations), tuple(spans), shapes, exporter.end)
+    exporter = _Exporter(model.weights, padded(sum(sizes)))
+    spans = exporter.add(model, list(map(Span, starts, sizes)))
+    given, made = (
+        tuple(tuple(tensor.shape[1:]) for tensor in side) for side in (model.inputs, model.outputs)
+    )
+    return DenseLayout(tuple(exporter.operations), tuple(spans), made, exporter.end, given)
 
 
 class _Exporter:
     def __init__(self, weights: Sequence[Any], end: int) -> None:
         self._indices = {id(weight): index for index, weight in enumerate(weights)}
+        self._seen: set[int] = set()
         self.operations: list[Operation] = []
         self.end = end
 
     def add(self, layer: Any, spans: list[Span]) -> list[Span]:
         """Append the operations of a layer or model, and return its outputs."""
         keras = import_keras()
+        if id(layer) in self._seen:  # A layer shows the shapes of only its first call.
+            raise _refusal(layer, "is called more than once")
+        self._seen.add(id(layer))
         if type(layer) is keras.Sequential:
             for part in layer.layers:
                 spans = self.add(part, spans)
             return spans
-        if isinstance(layer, keras.Function) and type(layer).__name__ == "Functional":
+        if _is_graph(layer):
             return self._add_graph(layer, spans)
         # By exact class: a subclass may compute something else.
         name = type(layer).__name__
         if type(layer) is not getattr(keras.layers, name, None):
-            raise _NotDense
+            raise _refusal(layer, "is not of a kind that the dense kernel has")
         if layer.dtype_policy.name != "float32":
-            raise _NotDense
+            raise _refusal(layer, f"computes in {layer.dtype_policy.name}")
+        if getattr(layer, "lora_enabled", False):
+            raise _refusal(layer, "uses LoRA")
         return [self._add_layer(name, layer, spans)]
 
     def _add_graph(self, model: Any, spans: list[Span]) -> list[Span]:
         flatten = import_keras().tree.flatten
+        if any(tensor.dtype != "float32" for tensor in model.inputs):
+            raise _refusal(model, "has an input that is not float32")
         known = dict(zip(map(id, model.inputs), spans, strict=True))
-        try:
-            for layer in model.operations:
-                if type(layer).__name__ != "InputLayer":
-                    sources = [known[id(tensor)] for tensor in flatten(layer.input)]
-                    outputs = map(id, flatten(layer.output))
-                    known.update(zip(outputs, self.add(layer, sources), strict=True))
-            return [known[id(tensor)] for tensor in model.outputs]
-        except KeyError:  # A layer that is called twice shows only its first call.
-            raise _NotDense from None
+        for _, calls in sorted(model._nodes_by_depth.items(), reverse=True):
+            for call in calls:
+                if all(id(tensor) in known for tensor in call.outputs):  # It is an input.
+                    continue
+                layer, (given, *options) = call.operation, call.arguments.args or [None]
+                options = flatten([options, call.arguments.kwargs])
+                if any(option is not None and option is not False for option in options):
+                    raise _refusal(layer, "is called with more than its input")
+                tensors = _matched(layer.input, given) if _is_graph(layer) else flatten(given)
+                if any(id(tensor) not in known for tensor in tensors):
+                    raise _refusal(layer, "is called on a constant")
+                outputs = self.add(layer, [known[id(tensor)] for tensor in tensors])
+                known.update(zip(map(id, call.outputs), outputs, strict=True))
+        return [known[id(tensor)] for tensor in model.outputs]
 
     def _add_layer(self, name: str, layer: Any, spans: list[Span]) -> Span:
         span = spans[0]
         match name:
+            case "Concatenate" if len(layer.output.shape) == 2 and layer.axis in (1, -1):
+                return self._join(spans)
+            case _ if len(spans) > 1:
+                raise _refusal(layer, "has several inputs")
             case "Reshape" | "Dropout" | "Identity":
                 return span
             case "Flatten" if layer.data_format == "channels_last":
                 return span
-            case "Concatenate" if len(layer.output.shape) == 2 and all(
-                a.start + a.size == b.start for a, b in itertools.pairwise(spans)
-            ):
-                return Span(span.start, sum(part.size for part in spans))
-            case "Dense" if not layer.lora_enabled and layer.kernel.shape[0] == span.size:
+            case "Dense" if layer.kernel.shape[0] == span.size:
                 return self._add_linear(layer, span, None)
-            case "Conv2D" if (window := _window_of(layer, span)) and not layer.lora_enabled:
+            case "Conv2D" if window := _window_of(layer, span):
                 return self._add_linear(layer, span, window)
             case "Activation":
-                return self._activate(layer.activation, span)
+                return self._activate(layer, span)
             case "ReLU" if layer.max_value is None and not (
                 layer.negative_slope or layer.threshold
             ):
                 return self._append(RELU, span, span.size)
-            case "Rescaling" if isinstance(layer.scale, int | float) and layer.offset == 0:
+            case "Rescaling" if isinstance(layer.scale, int | float) and not np.any(layer.offset):
                 return self._append(RESCALE, span, span.size, scale=layer.scale)
-        raise _NotDense
+        raise _refusal(layer, "is of a kind, size or setting that the dense kernel does not run")
+
+    def _join(self, spans: list[Span]) -> Span:
+        """Concatenate, by copying unless the parts already lie in a row."""
+        size = sum(span.size for span in spans)
+        if all(a.start + a.size == b.start for a, b in itertools.pairwise(spans)):
+            return Span(spans[0].start, size)
+        joined = Span(self.end, size)
+        starts = itertools.accumulate((span.size for span in spans), initial=self.end)
+        self.operations += [
+            Operation(RESCALE, span, Span(next(starts), span.size)) for span in spans
+        ]
+        self.end += padded(size)
+        return joined
 
     def _add_linear(self, layer: Any, span: Span, window: Window | None) -> Span:
         size = layer.kernel.shape[-1] * (math.prod(window.positions) if window else 1)
@@ -114,22 +135,43 @@ class _Exporter:
         details = {"kernel": self._indices[id(layer.kernel)], "bias": bias, "window": window}
         if layer.activation is import_keras().activations.relu:
             return self._append(DENSE_RELU, span, size, **details)
-        return self._activate(layer.activation, self._append(DENSE, span, size, **details))
+        return self._activate(layer, self._append(DENSE, span, size, **details))
 
-    def _activate(self, function: Any, span: Span) -> Span:
+    def _activate(self, layer: Any, span: Span) -> Span:
         activations = import_keras().activations
-        if function is activations.linear:
+        if layer.activation is activations.linear:
             return span
         for name, kind in ACTIVATIONS.items():
-            if function is getattr(activations, name):
+            if layer.activation is getattr(activations, name):
                 return self._append(kind, span, span.size)
-        raise _NotDense
+        raise _refusal(layer, "has an activation that the dense kernel lacks")
 
     def _append(self, kind: int, source: Span, size: int, **details: Any) -> Span:
         target = Span(self.end, size)
         self.operations.append(Operation(kind, source, target, **details))
         self.end += padded(size)
         return target
+
+
+def _refusal(layer: Any, why: str) -> NotDense:
+    return NotDense(f"{type(layer).__name__} {layer.name!r} {why}.")
+
+
+def _is_graph(layer: Any) -> bool:
+    return isinstance(layer, import_keras().Function) and type(layer).__name__ == "Functional"
+
+
+def _matched(inputs: Any, given: Any) -> list[Any]:
+    """List the tensors of `given` that a model's `inputs` read. A dict is read by name."""
+    flatten = import_keras().tree.flatten
+    if isinstance(given, dict) and isinstance(inputs, dict):
+        return [tensor for key in keys_of(inputs) for tensor in _matched(inputs[key], given[key])]
+    if isinstance(given, dict):
+        return [given[tensor.name] for tensor in flatten(inputs)]
+    if isinstance(given, tuple | list) and isinstance(inputs, tuple | list):
+        pairs = zip(inputs, given, strict=True)
+        return [tensor for pair in pairs for tensor in _matched(*pair)]
+    return flatten(given)
 
 
 def _window_of(layer: Any, span: Span) -> Window | None:

@@ -1,5 +1,7 @@
 """Turning raw observations into the float arrays that a model reads."""
 
+from collections import OrderedDict
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,7 +14,9 @@ def encoded_signature(signature: Nest) -> Nest:
     """Describe a model's input: float32, labels one-hot, text and the like left out."""
     if isinstance(signature, dict):
         parts = {key: encoded_signature(part) for key, part in signature.items()}
-        return {key: part for key, part in parts.items() if nested.leaves(part)}
+        kept = {key: part for key, part in parts.items() if nested.leaves(part)}
+        # The leaves of an OrderedDict come in its own order, and those of a dict sorted.
+        return OrderedDict(kept) if isinstance(signature, OrderedDict) else kept
     if isinstance(signature, tuple | list):
         return tuple(filter(nested.leaves, map(encoded_signature, signature)))
     if not signature.is_numeric:

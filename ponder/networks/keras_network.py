@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import math
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -11,8 +12,10 @@ import numpy as np
 
 from ponder.data import NetworkSignature, TensorSignature, nested
 from ponder.data.nested import Nest
-from ponder.errors import PonderError, require_callable, require_range, suggestion
-from ponder.networks._keras import has_gpu, import_keras, seeded_layers
+from ponder.errors import PonderError, PonderWarning, require_callable, require_range
+from ponder.networks import _wrapping
+from ponder.networks._compiling import make_loss, make_optimizer
+from ponder.networks._keras import has_gpu, seeded_layers
 from ponder.networks._training import Step, TakeSteps, fastest_for, one_by_one, runs_of
 from ponder.networks.architectures import mlp
 from ponder.networks.base import (
@@ -25,14 +28,8 @@ from ponder.networks.base import (
     save_arrays,
 )
 from ponder.networks.dense import DenseLayout, DenseModel
-from ponder.networks.dense_export import dense_layout
 from ponder.networks.encoding import Encoder, encoded_signature
-
-# Keras may compile once for each batch size, so batches are padded to one of these.
-BATCH_SIZES = (1, 4, 16, 32, 64, 128, 256, 512)
-GPU_BATCH_SIZES = (*BATCH_SIZES, 1024, 2048, 4096)
-# With more weights than this, a dense model is left to Keras if that has a GPU.
-MAX_WEIGHTS_BESIDE_A_GPU = 1_000_000
+from ponder.networks.keras_inference import Inference
 
 
 class Weights(list[np.ndarray]):
@@ -51,7 +48,8 @@ class KerasNetwork(TrainableNetwork):
     scaled to [0, 1]. `model_fn` is given the signature of the encoded inputs.
 
     Args:
-        optimizer: A Keras name, or an optimiser whose settings are copied.
+        optimizer: A Keras name, or an optimiser whose settings are copied. With `use_ema`,
+            each call of `train` ends on the averaged weights, as Keras's `fit` does.
         learning_rate: Overrides the optimiser's own.
         loss: A Keras loss or its name, or one for each output. By default,
             cross-entropy for logits and squared error for the rest.
@@ -80,17 +78,19 @@ class KerasNetwork(TrainableNetwork):
         self._model_fn, self._seed = model_fn, seed
         self._optimizer, self._learning_rate = optimizer, learning_rate
         self._outputs: list[TensorSignature] = nested.leaves(network_signature.output)
-        self._names = _head_names(network_signature.output)
+        self._names = _wrapping.head_names(network_signature.output)
         self._losses = self._for_each_output("loss", loss)
         self._loss_weights = self._for_each_output("loss_weights", loss_weights)
         self._encode = Encoder(network_signature.input)
         self._model: Any = None
         self._take_steps: TakeSteps | None = None
         self._handed_out = False
-        self._layout: DenseLayout | None = None
-        self._dense: DenseModel | None = None
+        self._is_held = False  # Whether code outside this network can change the model.
+        self._is_clone = False
+        self._inference = Inference(network_signature.input)
+        self._statistics = _wrapping.Statistics()
         # Params that were set and that the Keras model has not yet been given.
-        self._pending: Weights | None = None
+        self._pending: list[np.ndarray] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_take_steps": None}  # A copy's would train this one's model.
@@ -98,24 +98,31 @@ class KerasNetwork(TrainableNetwork):
     @property
     def model(self) -> Any:
         """The compiled Keras model, from a list of encoded inputs to a list of outputs."""
-        self._handed_out = True
+        self._handed_out = self._is_held = True
         return self._current_model()
 
     @property
     def params(self) -> Weights:
         """A copy of the weights, as a list of arrays."""
-        if self._pending is not None:
-            return copy.deepcopy(self._pending)
-        return Weights(self._current_model().get_weights(), self._layout)
+        layout = self._exported().layout
+        return Weights(map(np.array, self._weights()), layout)
 
     @params.setter
     def params(self, params: Sequence[np.ndarray]) -> None:
         arrays = [np.array(array) for array in params]
         layout = getattr(params, "layout", None)
-        if layout is None or self._model is not None:
-            require_shapes(arrays, self._current_model().weights, "The params")
-            layout = self._layout
-        self._pending, self._layout, self._dense = Weights(arrays, layout), layout, None
+        if self._model is None and layout is not None and self._fits(layout):
+            self._inference.layout = layout  # The network that exported it has checked it.
+        else:
+            if self._model is None:
+                self._build()
+            require_shapes(arrays, self._model.weights, "The params")
+        self._pending = arrays
+        # A target network gets bare arrays at every step, which is too often to ask Keras.
+        is_disputed = isinstance(params, Weights) and layout != self._inference.layout
+        self._inference.note_change(recheck=is_disputed)
+        if self._is_held:
+            self._current_model()
 
     def reseed(self, seed: int) -> None:
         if self._seed is None:
@@ -123,13 +130,17 @@ class KerasNetwork(TrainableNetwork):
 
     def clone(self) -> "KerasNetwork":
         twin = copy.copy(self)
-        twin._model, twin._handed_out = None, False
+        twin._model, twin._inference = None, Inference(self.network_signature.input)
+        twin._handed_out, twin._is_held, twin._is_clone = False, False, True
         twin.params = self.params
         return twin
 
     def predict(self, inputs: Nest) -> Nest:
         dense, encoded = self._dense_model(), self._encode(inputs)
-        outputs = dense.predict(encoded) if dense else self._call(encoded)
+        if dense:
+            outputs = dense.predict(encoded)
+        else:
+            outputs = self._inference.predict_in_keras(self._current_model(), encoded)
         return nested.rebuild(self.network_signature.output, outputs)
 
     def train(self, batches: Iterable[Batch]) -> dict[str, float]:
@@ -137,7 +148,9 @@ class KerasNetwork(TrainableNetwork):
         steps = map(self._step_for, batches)
         may_look_ahead = isinstance(batches, Sequence | IndependentBatches)
         for run in runs_of(steps) if may_look_ahead else ([step] for step in steps):
-            with self._changing() as model:
+            # Predictions between steps are too frequent to check, and the last step's are checked.
+            with self._changing(recheck=False) as model:
+                self._refresh_statistics()
                 self._take_steps = self._take_steps or fastest_for(model)
                 # Whoever holds the model may have compiled it again.
                 history += (one_by_one(model) if self._handed_out else self._take_steps)(run)
@@ -147,8 +160,11 @@ class KerasNetwork(TrainableNetwork):
                         f"The network's training loss is {losses['loss']}. Look for NaN in "
                         "the targets and observations, or lower the learning rate."
                     )
-        names = history[0] if history else ()
-        return {name: float(np.mean([step[name] for step in history])) for name in names}
+        if not history:
+            return {}
+        with self._changing() as model:
+            model.optimizer.finalize_variable_values(model.trainable_weights)
+        return {name: float(np.mean([step[name] for step in history])) for name in history[0]}
 
     def save(self, path: PathLike) -> None:
         save_arrays(path, self._get_state())
@@ -164,27 +180,32 @@ class KerasNetwork(TrainableNetwork):
             require_shapes(arrays, variables := self._variables(), source)
             for variable, array in zip(variables, arrays, strict=True):
                 variable.assign(array)
+            self._refresh_statistics()
 
     def _step_for(self, batch: Batch) -> Step:
         inputs, targets, *weighing = batch
         labels = self._labels(nested.leaves_like(self.network_signature.output, targets))
-        weights = None
-        if weighing:  # One array for all of the outputs, or one for each.
-            weights = [np.asarray(part, np.float32) for part in nested.leaves(weighing)]
-            weights *= len(labels) // len(weights)
-        return self._encode(inputs), labels, weights
+        weights = [np.asarray(part, np.float32) for part in nested.leaves(weighing)]
+        if len(weights) not in (0, 1, len(labels)):
+            raise PonderError(
+                f"A batch has {len(weights)} arrays of row weights. Give one for all of the "
+                f"{len(labels)} outputs, or one for each."
+            )
+        if len(weights) == 1:
+            weights *= len(labels)
+        return self._encode(inputs), labels, weights or None
 
     def _labels(self, targets: list[Any]) -> list[np.ndarray]:
         """Turn each output's targets into what its loss takes."""
         return [np.asarray(target, np.float32) for target in targets]
 
     @contextlib.contextmanager
-    def _changing(self) -> Iterator[Any]:
+    def _changing(self, recheck: bool = True) -> Iterator[Any]:
         """Give the Keras model to code that changes its weights."""
         try:
             yield self._current_model()
         finally:
-            self._dense = None
+            self._inference.note_change(recheck=recheck)
 
     def _current_model(self) -> Any:
         if self._model is None:
@@ -193,19 +214,33 @@ class KerasNetwork(TrainableNetwork):
             pending, self._pending = self._pending, None
             require_shapes(pending, self._model.weights, "The params")
             self._model.set_weights(pending)
+            self._refresh_statistics()
+        elif self._is_held:
+            self._refresh_statistics()
         return self._model
 
+    def _refresh_statistics(self) -> None:
+        if self._statistics.refresh(self._model):
+            self._take_steps = None
+
+    def _fits(self, layout: DenseLayout) -> bool:
+        inputs = nested.leaves(encoded_signature(self.network_signature.input))
+        given, made = (tuple(tensor.shape for tensor in side) for side in (inputs, self._outputs))
+        return layout.input_shapes in (None, given) and layout.output_shapes == made
+
+    def _weights(self) -> list[np.ndarray]:
+        return self._model.get_weights() if self._pending is None else self._pending
+
+    def _exported(self) -> Inference:
+        """Bring the way of predicting up to date. Params with a layout need no model for that."""
+        if self._model is None and self._inference.layout is None:
+            self._build()
+        if self._model is not None:
+            self._inference.export(self._model, self._weights, self._is_held)
+        return self._inference
+
     def _dense_model(self) -> DenseModel | None:
-        if self._handed_out and self._dense:  # Whoever holds the model may have changed it.
-            self._current_model()
-            self._dense.load(self.params)
-        if self._dense is None:
-            if self._model is None and self._layout is None:
-                self._build()
-            if self._layout is not None:
-                signature = self.network_signature.input
-                self._dense = DenseModel(self._layout, self.params, signature)
-        return self._dense
+        return self._exported().dense_model(self._weights)
 
     def _variables(self) -> list[Any]:
         """The weights, the random states of layers such as dropout, and the optimiser's."""
@@ -216,56 +251,43 @@ class KerasNetwork(TrainableNetwork):
         seeds = [variable for variable in model.variables if id(variable) not in skipped]
         return [*model.weights, *seeds, *model.optimizer.variables]
 
-    def _call(self, encoded: list[np.ndarray]) -> list[np.ndarray]:
-        chunks, sizes = [], GPU_BATCH_SIZES if has_gpu() else BATCH_SIZES
-        for start in range(0, max(len(encoded[0]), 1), sizes[-1]):
-            parts = [batch[start : start + sizes[-1]] for batch in encoded]
-            n = len(parts[0])
-            size = next(size for size in sizes if size >= n)
-            parts = [np.pad(p, [(0, size - n)] + [(0, 0)] * (p.ndim - 1)) for p in parts]
-            outputs = nested.leaves(self._current_model().predict_on_batch(parts))
-            chunks.append([output[:n] for output in outputs])
-        return nested.concatenate(chunks)
-
     def _build(self) -> None:
-        keras = import_keras()
         given = self.network_signature
         signature = NetworkSignature(
             encoded_signature(given.input), nested.rebuild(given.output, self._outputs)
         )
-        inputs = [keras.Input(tensor.shape) for tensor in nested.leaves(signature.input)]
         with seeded_layers(int(np.random.default_rng(self._seed).integers(2**31))):
-            try:
-                inner = self._model_fn(signature)
-            except ValueError as error:
-                if "Could not interpret" not in str(error):  # A misspelt Keras name.
-                    raise
-                raise PonderError(str(error)) from None
-            outputs = keras.tree.flatten(inner(nested.rebuild(signature.input, inputs)))
-        shapes = [tuple(output.shape[1:]) for output in outputs]
-        if shapes != (expected := [tensor.shape for tensor in self._outputs]):
-            raise PonderError(
-                f"The model's output has the wrong shape: the agent needs {expected}, "
-                f"and model_fn gives {shapes}."
-            )
-        named = [
-            keras.layers.Identity(name=name)(output)
-            for name, output in zip(self._names, outputs, strict=True)
-        ]
-        model = keras.Model(inputs, named)
+            inner = self._call_model_fn(signature)
+            model = _wrapping.wrap(inner, signature, self._names)
         model.compile(
-            _make_optimizer(self._optimizer, self._learning_rate),
-            list(map(_make_loss, self._losses, self._outputs)),
+            make_optimizer(self._optimizer, self._learning_rate),
+            list(map(make_loss, self._losses, self._outputs)),
             [1.0 if weight is None else weight for weight in self._loss_weights],
         )
-        self._model = model
-        suits_gpu = model.count_params() > MAX_WEIGHTS_BESIDE_A_GPU and has_gpu()
-        self._layout = None if suits_gpu else dense_layout(inner, model.weights, inputs, outputs)
+        if unused := _wrapping.unused_settings(inner, model.optimizer):
+            message = f"KerasNetwork uses the model of model_fn without {', or '.join(unused)}."
+            warnings.warn(message, PonderWarning, stacklevel=1)
+        self._model, self._statistics = model, _wrapping.Statistics()
+        held = _wrapping.weights_held_by(self._model_fn)
+        self._is_held |= not held.isdisjoint(map(id, model.weights))
+        self._inference.has_gpu = has_gpu()
+        self._inference.note_change(recheck=True)
+
+    def _call_model_fn(self, signature: NetworkSignature) -> Any:
+        originals = _wrapping.weights_held_by(self._model_fn) if self._is_clone else set()
+        try:
+            inner = self._model_fn(signature)
+        except ValueError as error:
+            if "Could not interpret" not in str(error):  # A misspelt Keras name.
+                raise
+            raise PonderError(str(error)) from None
+        is_shared = originals and not originals.isdisjoint(map(id, inner.weights))
+        return _wrapping.separate_copy(inner) if is_shared else inner
 
     def _for_each_output(self, name: str, given: Any) -> list[Any]:
         if isinstance(given, dict):
             output = self.network_signature.output
-            names = sorted(output) if isinstance(output, dict) else self._names
+            names = _wrapping.keys_of(output) if isinstance(output, dict) else self._names
             if sorted(given) != sorted(names):
                 raise PonderError(f"{name} has the keys {sorted(given)}, and the outputs {names}.")
             given = [given[key] for key in names]
@@ -283,47 +305,8 @@ def dense_model_of(network: Any) -> DenseModel | None:
     return None
 
 
-def _head_names(output: Nest) -> list[str]:
-    """Name the heads, which names their losses in the metrics."""
-    tensors = nested.leaves(output)
-    keys = sorted(map(str, output)) if isinstance(output, dict) else []
-    if len(keys) == len(tensors) and all(map(str.isidentifier, keys)):
-        return keys
-    names = ["policy" if tensor.logits else "value" for tensor in tensors]
-    unique = len(set(names)) == len(names)
-    return names if unique else [f"output_{index}" for index in range(len(names))]
-
-
-def _make_optimizer(optimizer: Any, learning_rate: float | None) -> Any:
-    optimizers = import_keras().optimizers
-    if isinstance(optimizer, optimizers.Optimizer):
-        made = type(optimizer).from_config(optimizer.get_config())
-    else:
-        made = optimizer() if callable(optimizer) else _by_name(optimizers, "optimiser", optimizer)
-    if learning_rate is not None:
-        try:
-            made.learning_rate = learning_rate
-        except TypeError:
-            raise PonderError("Set learning_rate to None: the optimiser has a schedule.") from None
-    return made
-
-
-def _make_loss(loss: Any, output: TensorSignature) -> Any:
-    losses = import_keras().losses
-    entropies = ("categorical_crossentropy", losses.categorical_crossentropy)
-    if output.logits and loss in (None, losses.CategoricalCrossentropy, *entropies):
-        return losses.CategoricalCrossentropy(from_logits=True)
-    loss = loss() if isinstance(loss, type) else _by_name(losses, "loss", loss or "mse")
-    if output.logits and getattr(loss, "from_logits", True) is False:
-        raise PonderError(f"The policy's output is logits, so {loss.name} needs from_logits=True.")
-    return loss
-
-
-def _by_name(module: Any, kind: str, name: Any) -> Any:
-    try:
-        return module.get(name)
-    except ValueError:
-        known = [entry.lower() for entry in dir(module)]
-        raise PonderError(
-            f"Keras has no {kind} named {name!r}.{suggestion(str(name).lower(), known)}"
-        ) from None
+def why_not_dense(network: Any) -> str | None:
+    """Say in a sentence why `dense_model_of` gives None, or return None if it gives a model."""
+    if getattr(network.predict, "__func__", None) is KerasNetwork.predict:
+        return network._exported().reason
+    return f"{type(network).__name__} has a predict method of its own."

@@ -255,3 +255,14 @@ def test_training_a_copy_leaves_the_original_alone(duplicate):
     twin.train([(ROWS, TARGETS)])
     np.testing.assert_equal(list(original.params), list(before))
     assert (twin.params[0] != before[0]).any()
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.MultiDiscrete([200], start=[56], dtype=np.uint8),
+        spaces.Discrete(200, start=56, dtype=np.uint8),
+    ],
+)
+def test_labels_may_reach_the_top_of_their_dtype(space):
+    assert space_signature(space).categories == range(56, 256)

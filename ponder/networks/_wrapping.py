@@ -1,0 +1,135 @@
+"""Fitting the model that `model_fn` gives to a signature, with flat inputs and named outputs."""
+
+import functools
+import gc
+import inspect
+from typing import Any
+
+import numpy as np
+import optree
+
+from ponder.data import NetworkSignature, nested
+from ponder.data.nested import Nest
+from ponder.errors import PonderError
+from ponder.networks._keras import import_keras
+
+
+def wrap(inner: Any, signature: NetworkSignature, names: list[str]) -> Any:
+    """Make a model from a list of the encoded inputs to a list of outputs with these names."""
+    keras = import_keras()
+    inputs = [keras.Input(tensor.shape) for tensor in nested.leaves(signature.input)]
+    given = inner(nested.rebuild(signature.input, inputs))
+    outputs = _in_order(given, getattr(inner, "output_names", []), signature.output, names)
+    shapes = [tuple(output.shape[1:]) for output in outputs]
+    if shapes != (expected := [tensor.shape for tensor in nested.leaves(signature.output)]):
+        raise PonderError(
+            f"The model's output has the wrong shape: the agent needs {expected}, "
+            f"and model_fn gives {shapes}."
+        )
+    named = [
+        # With no dtype of its own, the layer would cast to that of the global policy.
+        keras.layers.Identity(name=name, dtype=output.dtype)(output)
+        for name, output in zip(names, outputs, strict=True)
+    ]
+    return keras.Model(inputs, named)
+
+
+def _in_order(given: Any, layer_names: list[str], wanted: Nest, names: list[str]) -> list[Any]:
+    """List a model's outputs by name if it uses the heads' names, and else by position."""
+    outputs = import_keras().tree.flatten(given)
+    labels = keys_of(given) if isinstance(given, dict) else layer_names
+    keys = keys_of(wanted) if isinstance(wanted, dict) else names
+    if len(labels) == len(outputs) and set(labels) == set(keys):
+        return [outputs[labels.index(key)] for key in keys]
+    is_ambiguous = len({tuple(output.shape) for output in outputs}) < len(outputs)
+    if isinstance(given, dict) and is_ambiguous and labels != keys:
+        raise PonderError(
+            f"The model's outputs have the keys {labels}, and the agent's are {keys}. "
+            "Use the agent's keys, or return a list in their order."
+        )
+    return outputs
+
+
+def keys_of(mapping: dict[Any, Any]) -> list[Any]:
+    """List a dict's keys in the order of its leaves."""
+    return optree.tree_structure(mapping).entries()
+
+
+def head_names(output: Nest) -> list[str]:
+    """Name the heads, which names their losses in the metrics."""
+    tensors = nested.leaves(output)
+    keys = list(map(str, keys_of(output))) if isinstance(output, dict) else []
+    if len(keys) == len(tensors) and all(map(str.isidentifier, keys)):
+        return keys
+    names = ["policy" if tensor.logits else "value" for tensor in tensors]
+    unique = len(set(names)) == len(names)
+    return names if unique else [f"output_{index}" for index in range(len(names))]
+
+
+def unused_settings(inner: Any, optimizer: Any) -> list[str]:
+    """Name what a user's model asks of Keras that is lost once it is a layer of another."""
+    keras = import_keras()
+    if not isinstance(inner, keras.Model):
+        return []
+    unused = [
+        f"its own {name}"
+        for name in ("train_step", "compute_loss", "predict_step")
+        if getattr(type(inner), name) is not getattr(keras.Model, name)
+    ]
+    if inner.compiled:
+        unused.append("the optimiser and loss that it was compiled with")
+    is_scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
+    if inner.dtype_policy.name == "mixed_float16" and not is_scaled:
+        unused.append("loss scaling, which needs a LossScaleOptimizer")
+    return unused
+
+
+def weights_held_by(model_fn: Any) -> set[int]:
+    """Return the ids of the weights that a function refers to, as `lambda _: model` does."""
+    values: list[Any] = []
+    while isinstance(model_fn, functools.partial):
+        values += [model_fn.args, model_fn.keywords]
+        model_fn = model_fn.func
+    function = inspect.unwrap(model_fn)
+    values.append(getattr(getattr(function, "__self__", function), "__dict__", None))
+    if code := getattr(function, "__code__", None):
+        values += [function.__defaults__, *map(function.__globals__.get, code.co_names)]
+        for cell in function.__closure__ or ():
+            values += gc.get_referents(cell)  # Nothing, if the cell is empty.
+    layers = [leaf for leaf in nested.leaves(values) if isinstance(leaf, import_keras().Layer)]
+    return {id(weight) for layer in layers for weight in layer.weights}
+
+
+def separate_copy(inner: Any) -> Any:
+    """Copy a model's structure, with weights of its own."""
+    try:
+        return import_keras().models.clone_model(inner)
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise PonderError(
+            "A clone needs weights of its own, so model_fn must build a new model each time. "
+            f"Keras could not copy the one that it gives: {error}"
+        ) from error
+
+
+class Statistics:
+    """Keeps `Normalization` layers, which compute from copies of their weights, up to date."""
+
+    def __init__(self) -> None:
+        self._seen: list[bytes] | None = None
+
+    def refresh(self, model: Any) -> bool:
+        """Renew the copies, and the graphs that hold them. Tell whether any had changed."""
+        if self._seen == []:
+            return False
+        keras, layers = import_keras(), model._flatten_layers()
+        adapted = [layer for layer in layers if isinstance(layer, keras.layers.Normalization)]
+        now = [np.asarray(weight).tobytes() for layer in adapted for weight in layer.weights]
+        if now == self._seen:
+            return False
+        self._seen = now
+        for layer in adapted:
+            layer.finalize_state()
+        for layer in layers if adapted else ():
+            if isinstance(layer, keras.Model):
+                layer.predict_function = layer.train_function = layer.test_function = None
+        return bool(adapted)
