@@ -9,12 +9,13 @@ import numpy as np
 from gymnasium import Space
 
 from ponder.agents.base import Agent, CallbackClasses, OnlineAgent
-from ponder.data.actions import DiscreteActions, can_number
+from ponder.data.actions import DiscreteActions, drawable_actions
+from ponder.data.masks import sample_within
 from ponder.data.observations import ObservationStacker, without_info
 from ponder.data.outputs import read_output, read_outputs
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import VALUE, NetworkSignature, logits_signature, space_signature
-from ponder.envs.masks import MaskReader, empty_mask_error, legal_actions
+from ponder.envs.masks import MaskReader, empty_mask_error
 from ponder.envs.stack import layers_of
 from ponder.errors import PonderError, require_range
 from ponder.models import Model
@@ -29,6 +30,8 @@ class RandomAgent(OnlineAgent):
     """Takes random legal actions, in any action space."""
 
     _sampler: Any = None
+    _actions: Any = None
+    _masks: MaskReader | None = None
 
     def reseed(self, seed: int) -> None:
         super().reseed(seed)
@@ -36,18 +39,22 @@ class RandomAgent(OnlineAgent):
 
     def reset(self, env: Any, observation: Any) -> Coroutine[None]:
         yield from super().reset(env, observation)
-        self._sampler = None
+        self._sampler = self._masks = None
 
     def act(self, observation: Any) -> Coroutine[tuple[Any, dict[str, Any]]]:
         yield from ()
-        if can_number(self.action_space):
-            actions = DiscreteActions(self.action_space)
-            legal = np.flatnonzero(_nonempty(legal_actions(self.env, actions)))
-            return actions.decode(int(legal[self.rng.integers(len(legal))])), {}
+        if self.action_space is None:
+            raise _not_reset()
+        if self._masks is None or self._actions.space is not self.action_space:
+            self._actions = drawable_actions(self.action_space)
+            self._masks = MaskReader(layers_of(self.env), self._actions)
+        if isinstance(self._actions, DiscreteActions):
+            legal = np.flatnonzero(_nonempty(self._masks.legal(observation)))
+            return self._actions.decode(int(legal[self.rng.integers(len(legal))])), {}
         if self._sampler is None:
             self._sampler = copy.deepcopy(self.action_space)
             self._sampler.seed(int(self.rng.integers(2**31)))
-        return self._sampler.sample(), {}
+        return sample_within(self._sampler, self._masks.current(observation)), {}
 
 
 @gin.configurable
@@ -111,6 +118,8 @@ class PolicyAgent(OnlineAgent):
         self._model = self._model_class([env], self._actions) if self._model_class else None
 
     def act(self, observation: Any) -> Coroutine[tuple[Any, dict[str, Any]]]:
+        if self.env is None:
+            raise _not_reset()
         observation = without_info(observation, self._observation_space)
         batch = self._stacker.stack([observation])
         if self._model:
@@ -123,10 +132,14 @@ class PolicyAgent(OnlineAgent):
             info["value"] = value[0, 0]
         else:
             logits = read_output(output, signature, _ONE_SEAT)
-        mask = _nonempty(self._masks.legal())
+        mask = _nonempty(self._masks.legal(observation))
         probabilities = action_probabilities(logits, mask[None], self._temperature)
         (action,) = sample_actions(probabilities, self.rng.random(1)).tolist()
         return self._actions.decode(action), info | {"action_histogram": probabilities[0]}
+
+
+def _not_reset() -> PonderError:
+    return PonderError("Run the agent's reset(env, observation) before act.")
 
 
 def _nonempty(mask: np.ndarray) -> np.ndarray:

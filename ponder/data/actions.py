@@ -10,6 +10,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from ponder import streams
+from ponder.data.masks import JointMask, component_sizes, ignore_box_mask, joint_mask, sampling_mask
 from ponder.data.signatures import TensorSignature
 from ponder.errors import PonderError
 
@@ -27,22 +28,17 @@ class DiscreteActions:
     are_played_exactly = True
 
     def __init__(self, space: spaces.Space[Any]) -> None:
-        self.space = space
+        self.space: spaces.Space[Any] = space
         self._start: Any = getattr(space, "start", 0)
-        match space:
-            case spaces.Discrete():
-                self.shape = [int(space.n)]
-                self._start = int(space.start)
-            case spaces.MultiDiscrete():
-                self.shape = space.nvec.ravel().tolist()
-            case spaces.MultiBinary():
-                self.shape = [2] * math.prod(space.shape)
-            case _:
-                raise PonderError(
-                    f"This agent cannot handle the action space {space}: it needs "
-                    "Discrete, MultiDiscrete or MultiBinary."
-                )
+        if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+            raise PonderError(
+                f"This agent cannot handle the action space {space}: it needs "
+                "Discrete, MultiDiscrete or MultiBinary."
+            )
+        self.shape = component_sizes(space)
         self._is_scalar = isinstance(space, spaces.Discrete)
+        if self._is_scalar:
+            self._start = int(self._start)
         self.n = math.prod(self.shape)
         if self.n > MAX_ACTIONS:
             raise PonderError(
@@ -78,27 +74,18 @@ class DiscreteActions:
         raise PonderError(f"{action!r} is not an action of {self.space}.")
 
     def mask(self, given: Any) -> NDArray[np.bool_]:
-        """Turn an env's mask into one flag for each action number, [n].
+        """Turn an env's mask, in any format, into one flag for each action number, [n]."""
+        # Planners read a mask at every step, so the usual ones take a short cut.
+        if self._is_scalar and type(given) is np.ndarray and given.shape == (self.n,):
+            dtype = given.dtype.char
+            if dtype == "?" or (dtype in "bB" and not given.tobytes().strip(b"\0\1")):
+                return given.astype(bool)
+        return joint_mask(self.space, self.shape, given)
 
-        For joint actions an env may instead mask each component: a list of masks, or
-        those masks end to end. For two components of two choices both flat forms have
-        four entries; that is read by component, and a joint mask must have `shape`.
-        """
-        in_parts = isinstance(given, tuple | list) and len(given) and np.ndim(given[0]) > 0
-        flags = np.array(np.concatenate(given) if in_parts else given, bool)
-        by_component = flags.shape == (sum(self.shape),) and len(self.shape) > 1
-        flags = flags.reshape(-1)
-        if by_component:
-            joint = np.ones(1, bool)
-            for part in np.split(flags, np.cumsum(self.shape)[:-1]):
-                joint = np.outer(joint, part).ravel()
-            return joint
-        if len(flags) != self.n:
-            raise PonderError(
-                f"The env's action mask has {len(flags)} entries, but its action "
-                f"space {self.space} has {self.n} actions."
-            )
-        return flags
+    def as_joint(self, flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Return flags for action numbers so that `mask` cannot take them for components."""
+        is_ambiguous = len(self.shape) > 1 and sum(self.shape) == self.n
+        return flags.view(JointMask) if is_ambiguous else flags
 
     def blank(self, *shape: int) -> NDArray[Any]:
         """Allocate an array of action numbers."""
@@ -157,7 +144,12 @@ class ContinuousActions:
 
     def mask(self, given: Any) -> NDArray[np.bool_]:
         """Return the one flag."""
+        ignore_box_mask(self.space, given)
         return np.ones(1, bool)
+
+    def as_joint(self, flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Return the one flag as it is."""
+        return flags
 
     def blank(self, *shape: int) -> NDArray[Any]:
         """Allocate an array of rows."""
@@ -181,6 +173,17 @@ class ContinuousActions:
         return ((actions - self._middle) / radius).astype(np.float32)
 
 
+class SampledActions:
+    """The actions of any space, which only its own `sample` can draw."""
+
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        self.space = space
+
+    def mask(self, given: Any) -> Any:
+        """Turn an env's mask into the one that `space.sample` takes."""
+        return sampling_mask(self.space, given)
+
+
 Actions = DiscreteActions | ContinuousActions
 
 
@@ -194,6 +197,11 @@ def actions_of(space: spaces.Space[Any]) -> Actions:
             "MultiDiscrete or MultiBinary."
         )
     return DiscreteActions(space)
+
+
+def drawable_actions(space: spaces.Space[Any]) -> DiscreteActions | SampledActions:
+    """Describe any action space well enough to draw its legal actions."""
+    return DiscreteActions(space) if can_number(space) else SampledActions(space)
 
 
 def can_number(space: spaces.Space[Any]) -> bool:

@@ -13,11 +13,11 @@ from ponder.data.observations import ObservationStacker
 from ponder.envs import proof, randomness
 from ponder.envs.compiled import runs_compiled
 from ponder.envs.gym_adapter import GymAdapter, is_gym_env
-from ponder.envs.masks import legal_actions
-from ponder.envs.model_env import ModelEnv
+from ponder.envs.masks import legal_actions, reported_mask
+from ponder.envs.model_env import ModelEnv, checked_reset, checked_step
 from ponder.envs.snapshots.base import Fields, Snapshot
 from ponder.envs.snapshots.registry import has_own_methods
-from ponder.envs.stack import Stack, layers_of
+from ponder.envs.stack import Stack, find_hook, layers_of
 from ponder.errors import CloneError
 
 
@@ -46,9 +46,13 @@ class Cloneable(gymnasium.Wrapper[Any, Any, Any, Any], ModelEnv):
         chosen: dict[int, Snapshot] = {
             id(self): Fields(self, "bypassed", extras=("latest",), bypassed=True)
         }
-        for layer in layers[1:]:
-            if isinstance(layer, Cloneable):
-                chosen |= {id(part.env): part for part in layer.stack.snapshots}
+        inner = [(n, layer) for n, layer in enumerate(layers) if n and isinstance(layer, Cloneable)]
+        for depth, layer in inner:
+            chosen |= {id(part.env): part for part in layer.stack.snapshots}
+            own = [outer for outer in layers[:depth] if not isinstance(outer, Cloneable)]
+            # A wrapper's masks may build on that layer's, which must then see imagined steps.
+            if find_hook(own, "action_masks"):
+                chosen[id(layer)] = Fields(layer, "masks", extras=("latest",))
         self.stack: Stack = Stack(self, constants, chosen)
         self._kind = _describe(layers[1:])
         self._unproven = any(part.needs_proof for part in self.stack.snapshots)
@@ -58,24 +62,25 @@ class Cloneable(gymnasium.Wrapper[Any, Any, Any, Any], ModelEnv):
     def prove(self, resets: bool = False) -> None:
         """Check by replay, once, any snapshot that is not known to be exact."""
         if self._unproven:
-            proof.prove(self.stack, self.latest[1], resets)
+            proof.prove(self.stack, self.latest, resets)
             self._unproven = False
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        observation, info = self.env.reset(seed=seed, options=options)
+        observation, info = checked_reset(self.env, seed=seed, options=options)
         self._remember(observation, info)
         if self._unproven:
             self.prove()
         return observation, info
 
     def step(self, action: Any) -> Any:
-        result = self.env.step(action)
+        result = checked_step(self.env, action)
         self._remember(result[0], result[4])
         return result
 
     def action_masks(self) -> NDArray[np.bool_]:
         """Return one flag for each action number, true if it is legal now."""
-        return legal_actions(self, actions_of(self.action_space))
+        actions = actions_of(self.action_space)
+        return actions.as_joint(legal_actions(self, actions))
 
     def clone_state(self) -> EnvState:
         self.prove()
@@ -97,7 +102,7 @@ class Cloneable(gymnasium.Wrapper[Any, Any, Any, Any], ModelEnv):
     def _remember(self, observation: Any, info: dict[str, Any]) -> None:
         if type(observation) is not int:
             observation = self._copy(observation)
-        self.latest = observation, copy.copy(info.get("action_mask"))
+        self.latest = observation, reported_mask(info)
 
     def _generators(self) -> dict[str, Any]:
         depths = {id(layer): depth for depth, layer in enumerate(self.stack.layers)}

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from ponder._jit import kernel, user_function
 from ponder.data.actions import Actions, actions_of
 from ponder.envs.model_env import ModelEnv
-from ponder.errors import CloneError, PonderError, require_count
+from ponder.errors import CloneError, PonderError, PonderWarning, require_count
 from ponder.streams import Stream
 
 
@@ -114,6 +115,7 @@ class CompiledEnv(ModelEnv):
         if stream[0]:
             # Only dynamics that draw touch np_random, which is how planners tell.
             stream[0] = self.np_random.integers(2**63)
+            encoded = self._actions.encode(action)  # The first try may have changed it.
             state, observation, reward, terminated = self._advance(encoded, stream)
         self._state = state
         self.elapsed_steps += 1
@@ -125,7 +127,7 @@ class CompiledEnv(ModelEnv):
         """Return one flag for each action, true if it is legal now."""
         mask = np.ones(self._actions.n, bool)
         self._call("mask_actions", self.state, self.params, mask)
-        return mask.reshape(self._actions.shape)
+        return self._actions.as_joint(mask.reshape(self._actions.shape))
 
     def state_key(self) -> bytes:
         """Identify the state, leaving out the RNG and the step counter."""
@@ -147,7 +149,14 @@ class CompiledEnv(ModelEnv):
 
     @functools.cached_property
     def _actions(self) -> Actions:
-        return actions_of(self.action_space)
+        actions = actions_of(self.action_space)
+        if actions.is_continuous and type(self).mask_actions is not CompiledEnv.mask_actions:
+            warnings.warn(
+                f"{type(self).__name__}.mask_actions is ignored, because a Box cannot be masked.",
+                PonderWarning,
+                stacklevel=1,
+            )
+        return actions
 
     def _advance(self, action: Any, stream: Stream) -> tuple[Any, Any, float, bool]:
         state, observation = self.state.copy(), self._blank_observation()

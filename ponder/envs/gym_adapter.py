@@ -1,6 +1,7 @@
 """Envs written for the old `gym`."""
 
 import inspect
+import weakref
 from typing import Any
 
 import gymnasium
@@ -15,13 +16,33 @@ def is_gym_env(env: Any) -> bool:
     return any(cls.__module__ == "gym.core" for cls in type(env).__mro__)
 
 
+class _OldNumPyNames:
+    """Gives NumPy the names that gym 0.26 uses and NumPy 2 removed, while it is referred to."""
+
+    def __init__(self) -> None:
+        for name, kind in {"bool8": np.bool_, "float_": np.float64}.items():
+            if name not in vars(np):
+                vars(np)[name] = kind
+                weakref.finalize(self, vars(np).pop, name, None)
+
+    def __reduce__(self) -> Any:
+        return _old_numpy_names, ()
+
+
+_IN_USE: weakref.WeakSet[_OldNumPyNames] = weakref.WeakSet()
+
+
+def _old_numpy_names() -> _OldNumPyNames:
+    """Return the one instance that all open adapters share."""
+    _IN_USE.add(names := next(iter(_IN_USE), None) or _OldNumPyNames())
+    return names
+
+
 class GymAdapter(gymnasium.Env[Any, Any]):
     """Presents a gym env, with four or five values from `step`, as a Gymnasium env."""
 
     def __init__(self, env: Any) -> None:
-        # gym 0.26 uses two names that NumPy 2 removed.
-        vars(np).setdefault("bool8", np.bool_)
-        vars(np).setdefault("float_", np.float64)
+        self._numpy_names: _OldNumPyNames | None = _old_numpy_names()
         self.env = env
         self.observation_space = _convert(env.observation_space)
         self.action_space = _convert(env.action_space)
@@ -39,6 +60,7 @@ class GymAdapter(gymnasium.Env[Any, Any]):
         self.env.unwrapped.np_random = generator
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        self._numpy_names = _old_numpy_names()  # An env may be used again after `close`.
         if self._resets_take_seeds:
             result = self.env.reset(seed=seed, **({} if options is None else {"options": options}))
             match result:
@@ -66,6 +88,7 @@ class GymAdapter(gymnasium.Env[Any, Any]):
 
     def close(self) -> None:
         self.env.close()
+        self._numpy_names = None
 
 
 def _convert(space: Any) -> spaces.Space[Any]:

@@ -6,18 +6,17 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from ponder.envs import randomness
+from ponder.envs.audit import Audit, needs_audit
 from ponder.envs.fingerprint import fingerprint
 from ponder.envs.randomness import Slot
 from ponder.envs.snapshots.base import OwnMethods, Snapshot
 from ponder.envs.stack import Stack, find_hook
-from ponder.errors import CloneError
 
 NO_LIMIT = sys.maxsize // 2
-# For how many moves an env's own snapshots are checked to be real copies.
-N_ALIAS_CHECKS = 3
 
 
 class Imagination:
@@ -27,13 +26,16 @@ class Imagination:
     and recorders are cut out of the wrapper chain. Imagined states hold no RNG and no
     counter of `Stack.clocks`: `load` takes a seed and a depth in their place.
 
+    Args:
+        checks_restores: As in `Audit`.
+
     Attributes:
         head: The outermost layer that imagined steps go through.
         draws: Lists in `used` whether the env has drawn since the last `load`.
         steps_left: The real steps to the env's time limit, as of `enter`.
     """
 
-    def __init__(self, stack: Stack) -> None:
+    def __init__(self, stack: Stack, checks_restores: bool = True) -> None:
         self._stack = stack
         kept = [snapshot for snapshot in stack.snapshots if not snapshot.bypassed]
         self.head = kept[0].env
@@ -56,7 +58,17 @@ class Imagination:
         self.draws = randomness.Draws()
         self.steps_left = NO_LIMIT
         self._stand_ins: dict[tuple[int, tuple[str, ...]], Any] = {}
-        self._checks_left = N_ALIAS_CHECKS if self._clones_itself else 0
+        self._audits = [
+            (index, Audit(part, stack.layers, checks_restores))
+            for index, part in enumerate(self._parts)
+            if needs_audit(part)
+        ]
+        simulator = stack.layers[-1]
+        nested = getattr(simulator, "__dict__", {}).values()
+        self._renderers = [
+            simulator,
+            *(e.unwrapped for e in nested if isinstance(e, gymnasium.Env)),
+        ]
 
     def enter(self) -> Any:
         """Put the real state aside, and return it as an imagined one."""
@@ -69,9 +81,12 @@ class Imagination:
         randomness.install(self._idle)
         try:
             self._real = self._stack.save()
+            saved = dict(zip(map(id, self._stack.snapshots), self._real, strict=True))
+            root = [saved[id(part)] for part in self._parts]
+            for index, audit in self._audits:
+                audit.begin_move(root[index])
         finally:
             randomness.install(self._own)
-        self._real_print = fingerprint(self._real[-1]) if self._checks_left else 0
         self._counts = [
             (vars(owner), counter, getattr(owner, counter, 0) or 0)
             for owner, counter, _ in self._stack.clocks
@@ -83,32 +98,27 @@ class Imagination:
 
         for outer, _, inner in self._shortcuts:
             outer.env = inner
-        simulator = self._stack.layers[-1]
-        self._has_window = getattr(simulator, "render_mode", None) == "human"
-        if self._has_window:
-            simulator.render_mode = None
+        self._windows = [
+            env for env in self._renderers if getattr(env, "render_mode", None) == "human"
+        ]
+        for env in self._windows:
+            env.render_mode = None
         randomness.install(self._lent)
-        saved = dict(zip(map(id, self._stack.snapshots), self._real, strict=True))
-        return [saved[id(part)] for part in self._parts]
+        return root
 
     def leave(self) -> None:
         """Bring back the real state."""
         try:
             randomness.install(self._idle)
             self._stack.load(self._real)
+            for _, audit in self._audits:
+                audit.end_move()
         finally:
             randomness.install(self._own)
             for outer, inner, _ in self._shortcuts:
                 outer.env = inner
-            if self._has_window:
-                self._stack.layers[-1].render_mode = "human"
-        if self._checks_left:
-            self._checks_left -= 1
-            if fingerprint(self._real[-1]) != self._real_print:
-                raise CloneError(
-                    f"{type(self._parts[-1].env).__name__}'s steps changed a saved state. Both "
-                    "clone_state and restore_state must copy whatever a step changes in place."
-                )
+            for env in self._windows:
+                env.render_mode = "human"
 
     def save(self) -> Any:
         """Return the current imagined state."""
@@ -125,6 +135,8 @@ class Imagination:
             randomness.install(self._idle)
         for part, part_state in zip(self._parts, state, strict=False):
             part.load(part_state)
+        for index, audit in self._audits:
+            audit.loaded(state[index])
         if self._idle:
             randomness.install(self._lent)
         for attributes, counter, count in self._counts:

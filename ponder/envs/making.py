@@ -3,7 +3,8 @@
 import contextlib
 import importlib
 import inspect
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gin
@@ -72,6 +73,9 @@ def _make_bare(id: str, kwargs: dict[str, Any]) -> Any:
     try:
         if spec and entry_point.startswith("ale_py."):
             return _make_atari(name, spec.kwargs | kwargs)
+        if ".mujoco." in entry_point or sys.modules.get("mujoco"):
+            with _no_mujoco_log():
+                return gymnasium.make(name, **kwargs)
         return gymnasium.make(name, **kwargs)
     except (gymnasium.error.Error, ImportError) as error:
         missing = isinstance(error, gymnasium.error.DependencyNotInstalled | ModuleNotFoundError)
@@ -82,6 +86,18 @@ def _make_bare(id: str, kwargs: dict[str, Any]) -> Any:
         if "unexpected keyword" not in str(error):
             raise
         raise PonderError(f"Cannot make {id!r}: {error}") from None
+
+
+@contextlib.contextmanager
+def _no_mujoco_log() -> Iterator[None]:
+    """Print MuJoCo's warnings, which it would also write to a file in the working directory."""
+    mujoco = importlib.import_module("mujoco")
+    handler = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(handler or (lambda text: print(f"MuJoCo: {text}", file=sys.stderr)))
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(handler)
 
 
 def _import_plugin(name: str) -> None:

@@ -1,64 +1,135 @@
 """Reading an env's legal actions."""
 
-from collections.abc import Sequence
+import contextlib
+import copy
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
-from numpy.typing import NDArray
 
-from ponder.data.actions import Actions
-from ponder.envs.stack import find_hook, layers_of
-from ponder.errors import PonderError
+from ponder.data.actions import Actions, SampledActions, drawable_actions
+from ponder.data.masks import Mask, allows_everything, empty_mask_error
+from ponder.data.observations import without_info
+from ponder.envs.fingerprint import fingerprint
+from ponder.envs.snapshots.registry import has_own_methods
+from ponder.envs.stack import find_hook, keeps_observations, layers_of
+from ponder.errors import PonderError, PonderWarning
 
-Mask = NDArray[np.bool_]
+__all__ = ["MaskReader", "empty_mask_error", "legal_actions", "reported_mask", "warn_if_unseen"]
+
+_KEY = "action_mask"
+_HOOK, _INFO, _OBSERVATION = "action_masks()", f'info["{_KEY}"]', f'observation["{_KEY}"]'
+_UNSEEN = (
+    f"The env's {_INFO} is ignored, because only ponder.envs.cloneable keeps it. Apply that "
+    "last, or give the env an action_masks method."
+)
 
 
 class MaskReader:
-    """Finds the masks of a stack of layers: from `action_masks`, or else from `info`.
+    """Finds the masks of a stack of layers, in `action_masks`, `info` and `Dict` observations.
+
+    A wrapper's `action_masks` overrides the other sources. Otherwise they must agree.
 
     Attributes:
         hook: The env's own `action_masks`, if it has one.
-        witness: The outermost `Cloneable`, which remembers the latest `info`.
+        witness: The outermost `Cloneable`, which remembers the latest observation and `info`.
+        is_overridden: Whether `hook` is a wrapper's.
     """
 
-    def __init__(self, layers: Sequence[Any], actions: Actions) -> None:
-        self._actions = actions
+    def __init__(self, layers: Sequence[Any], actions: Actions | SampledActions) -> None:
+        self._layers, self._actions = layers, actions
         relays = [getattr(type(layer), "_relays_masks", False) for layer in layers]
         own = [layer for layer, relay in zip(layers, relays, strict=True) if not relay]
         self.witness = layers[relays.index(True)] if any(relays) else None
-        self.hook = find_hook(own, "action_masks")
+        hooks = [find_hook([layer], "action_masks") for layer in own]
+        self.hook = next(filter(None, hooks), None)
+        self.is_overridden = any(hooks[:-1])
+        self._is_observed, self._hider = _find_observed_mask(own)
         # A wrapper that renumbers the actions hides the meaning of the masks inside it.
         self._renumberer = None
-        for layer in own:
-            if find_hook([layer], "action_masks") or _writes_its_own_steps(layer):
+        for layer, hook in zip(own, hooks, strict=True):
+            if hook or _writes_its_own_steps(layer):
                 break
             if (
                 isinstance(layer, gymnasium.ActionWrapper)
                 and type(layer).__name__ != "StickyAction"
             ):
                 self._renumberer = type(layer).__name__
+        self._is_plain = not (self._is_observed or self._hider or self._renumberer)
 
-    def current(self) -> Mask | None:
-        """Return the real state's mask, or None if every action is legal."""
-        return self.read(self.witness.latest[1] if self.witness else None)
+    def current(self, observation: Any = None) -> Any:
+        """Return the real state's mask, or None if every action is legal.
 
-    def legal(self) -> Mask:
-        """Return the real state's mask, even if it allows every action."""
-        mask = self.current()
-        return np.ones(self._actions.n, bool) if mask is None else mask
+        Without the state's `observation`, the env is asked for it if it holds a mask.
+        """
+        if self._is_observed and not self.is_overridden:
+            observation = without_info(observation, None)
+            if not isinstance(observation, Mapping):
+                observation = self._real_observation()
+        return self.read(observation, self.witness.latest[1] if self.witness else None)
 
-    def read(self, reported: Any) -> Mask | None:
+    def legal(self, observation: Any = None) -> Mask:
+        """Return the real state's flags, [n_actions], even if they allow every action."""
+        mask = self.current(observation)
+        return np.ones(self._actions.n, bool) if mask is None else mask  # type: ignore[union-attr]
+
+    def read(self, observation: Any, reported: Any) -> Any:
         """Return the mask after a step whose `info["action_mask"]` was `reported`."""
-        given = self.hook() if self.hook else reported if self.witness else None
-        if given is not None and self._renumberer:
-            if np.all(given):
+        if self._is_plain and (reported is None or (self.witness and not self.hook)):
+            given = self.hook() if self.hook else reported  # The usual case: one source at most.
+            return None if given is None else self._actions.mask(given)
+        if not (sources := self.sources(observation, reported)):
+            if reported is not None and not self.hook:
+                warnings.warn(_UNSEEN, PonderWarning, stacklevel=1)
+            elif self._hider and not self.hook:
+                warnings.warn(
+                    f"The env's {_OBSERVATION} is ignored, because {self._hider} removes or "
+                    "reshapes it. Give that wrapper an action_masks method.",
+                    PonderWarning,
+                    stacklevel=1,
+                )
+            return None
+        if self._renumberer:
+            if all(allows_everything(given) for _, given in sources):
                 return None
             raise PonderError(
                 f"{self._renumberer} changes the actions, so the env's mask no longer applies. "
                 "Give that wrapper an action_masks method."
             )
-        return None if given is None else self._actions.mask(given)
+        name, given = sources[0]
+        mask = self._actions.mask(given)
+        for other_name, other in sources[1:]:
+            if other is not given and fingerprint(self._actions.mask(other)) != fingerprint(mask):
+                raise PonderError(
+                    f"The env's action masks disagree: {name} is {given!s:.80}, but {other_name} "
+                    f"is {other!s:.80}. Make them equal, or add a wrapper whose action_masks "
+                    "method returns the right one."
+                )
+        return mask
+
+    def sources(self, observation: Any, reported: Any) -> list[tuple[str, Any]]:
+        """List the name and the unread mask of each source that gives one."""
+        found = []
+        if self.hook and (given := self.hook()) is not None:
+            found.append((_HOOK, given))
+        if not self.is_overridden:
+            if reported is not None and self.witness:
+                found.append((_INFO, reported))
+            if self._is_observed and observation is not None and _KEY in observation:
+                found.append((_OBSERVATION, observation[_KEY]))
+        return found
+
+    def _real_observation(self) -> Any:
+        for layer in self._layers:
+            if self.witness is not None and layer is self.witness:
+                return self.witness.latest[0]
+            if has_own_methods(layer):
+                return layer.restore_state(layer.clone_state())
+            if not keeps_observations(layer):
+                break
+        return None
 
 
 def legal_actions(env: Any, actions: Actions) -> Mask:
@@ -66,12 +137,39 @@ def legal_actions(env: Any, actions: Actions) -> Mask:
     return MaskReader(layers_of(env), actions).legal()
 
 
-def empty_mask_error() -> PonderError:
-    """Make the error for a real state with no legal action."""
-    return PonderError(
-        "The env's action mask is empty, but its episode has not ended. A state with "
-        "no legal action must be terminal."
-    )
+def reported_mask(info: Mapping[str, Any]) -> Any:
+    """Copy the mask in `info`, if any: an env may refill the same arrays at every step."""
+    if (mask := info.get(_KEY)) is None:
+        return None
+    return mask.copy() if type(mask) is np.ndarray and mask.dtype != object else copy.deepcopy(mask)
+
+
+def warn_if_unseen(env: Any, observation: Any, info: Mapping[str, Any]) -> None:
+    """Warn if agents will not get the mask in the `info` that `env` has just returned."""
+    if (reported := info.get(_KEY)) is None or getattr(type(env), "_relays_masks", False):
+        return
+    actions = drawable_actions(env.action_space)
+    reader = MaskReader(layers_of(env), actions)
+    with contextlib.suppress(PonderError):  # A bad mask is for the agents that read it to refuse.
+        seen = reader.current(observation)
+        if not reader.is_overridden and (
+            seen is None or fingerprint(seen) != fingerprint(actions.mask(reported))
+        ):
+            warnings.warn(_UNSEEN, PonderWarning, stacklevel=1)
+
+
+def _find_observed_mask(layers: Sequence[Any]) -> tuple[bool, str | None]:
+    """Tell whether observations hold a mask, or else name the wrapper that spoils one."""
+    inner, hider = None, None
+    for layer in reversed(layers):
+        space = getattr(layer, "observation_space", None)
+        part = space.spaces.get(_KEY) if isinstance(space, gymnasium.spaces.Dict) else None
+        if inner is None:
+            hider = hider if part is None else None
+        elif part is None or len(part.shape or ()) > len(inner.shape or ()):
+            hider = hider or type(layer).__name__
+        inner = part
+    return inner is not None and not hider, hider
 
 
 def _writes_its_own_steps(layer: Any) -> bool:

@@ -9,15 +9,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ponder.data.actions import DiscreteActions, can_number
+from ponder.data.actions import DiscreteActions, drawable_actions
+from ponder.data.masks import EmptyMaskError, sample_within
 from ponder.envs.fingerprint import fingerprint
 from ponder.envs.imagination import Imagination
-from ponder.envs.masks import MaskReader
+from ponder.envs.masks import MaskReader, reported_mask
+from ponder.envs.model_env import checked_reset, checked_step
 from ponder.envs.snapshots.attributes import Attributes
 from ponder.envs.stack import Stack, turn_reader
 from ponder.errors import CloneError
 
 _PARTS = ("observation", "reward", "terminated flag", "truncated flag", "action mask", "mover")
+_DEAD_END = np.zeros(1, bool)
+
+# What a state's mask is read from: its observation and its `info["action_mask"]`.
+Seen = tuple[Any, Any]
 
 
 class Step(NamedTuple):
@@ -28,32 +34,38 @@ class Step(NamedTuple):
 
 
 class Player:
-    """Plays seeded random legal actions in an env, as a planner would step it."""
+    """Plays seeded random legal actions in an env, as a planner would step it.
 
-    def __init__(self, stack: Stack, mask: Any) -> None:
-        self.mind = Imagination(stack)
+    Attributes:
+        start: What was seen of the state that each `play` begins in.
+        end: The same of the state that the last one reached.
+    """
+
+    def __init__(self, stack: Stack, start: Seen) -> None:
+        self.mind = Imagination(stack, checks_restores=False)  # A replay names what differs.
         self._to_play = turn_reader(stack.layers[0]) or (lambda: 0)
-        self.mask = self.last_mask = mask
+        self.start = self.end = start
         self._space = copy.deepcopy(stack.layers[0].action_space)
-        self._actions = DiscreteActions(self._space) if can_number(self._space) else None
-        self._masks = self._actions and MaskReader(stack.layers, self._actions)
+        self._actions = drawable_actions(self._space)
+        self._masks = MaskReader(stack.layers, self._actions)
 
     def play(self, n_steps: int, seed: int, actions: Sequence[Any] | None = None) -> list[Step]:
         """Take `actions`, or random ones, until the episode ends. `seed` fixes all draws."""
         self._space.seed(seed)
         steps: list[Step] = []
-        mask = self._legal(self.mask)
+        mask = self._legal(self.start)
         for index in range(n_steps if actions is None else len(actions)):
-            if mask is not None and not mask.any():
+            if mask is _DEAD_END:
                 break
             action = self._choose(mask) if actions is None else actions[index]
             self.mind.draws.restart(seed * 1_000_003 + index)
             mover = self._to_play()
-            *result, info = self.mind.head.step(copy.deepcopy(action))
-            self.last_mask = info.get("action_mask")
+            *result, info = checked_step(self.mind.head, copy.deepcopy(action))
+            result = copy.deepcopy(result)
+            self.end = result[0], reported_mask(info)
             ended = result[2] or result[3]
-            mask = None if ended else self._legal(self.last_mask)
-            steps.append(Step(action, copy.deepcopy((*result, mask, mover))))
+            mask = None if ended else self._legal(self.end)
+            steps.append(Step(action, (*result, mask, mover)))
             if ended:
                 break
         return steps
@@ -67,45 +79,51 @@ class Player:
         finally:
             self.mind.leave()
 
-    def _legal(self, reported: Any) -> Any:
-        return self._masks.read(reported) if self._masks else None
+    def _legal(self, seen: Seen) -> Any:
+        try:
+            mask = self._masks.read(*seen)
+        except EmptyMaskError:
+            return _DEAD_END
+        is_numbered = isinstance(self._actions, DiscreteActions)
+        return _DEAD_END if is_numbered and mask is not None and not mask.any() else mask
 
     def _choose(self, mask: Any) -> Any:
-        if mask is None or self._actions is None:
-            return self._space.sample()
+        if mask is None or not isinstance(self._actions, DiscreteActions):
+            return sample_within(self._space, mask)
         return self._actions.decode(int(self._space.np_random.choice(np.flatnonzero(mask))))
 
 
 def starting_points(
-    stack: Stack, mask: Any, resets: bool, count: int
+    stack: Stack, seen: Seen, resets: bool, count: int
 ) -> Generator[Player, None, None]:
     """Yield players at several states, and then put the env back as it was.
 
     Without `resets`, the states are all near the one that the env is in.
     """
-    outer = Player(stack, mask)
+    outer = Player(stack, seen)
     with outer.detour():
         for trial in range(count):
             if resets:
                 outer.mind.draws.restart(trial)
-                mask = outer.mind.head.reset()[1].get("action_mask")
-            yield Player(stack, mask)
+                observation, info = checked_reset(outer.mind.head)
+                seen = copy.deepcopy(observation), reported_mask(info)
+            yield Player(stack, seen)
             if not resets:  # Move on a step, unless that ends the episode.
-                walker = Player(stack, mask)
+                walker = Player(stack, seen)
                 steps = walker.play(1, trial)
                 if not steps or any(steps[0].result[2:4]):
                     return
-                mask = walker.last_mask
+                seen = walker.end
 
 
-def prove(stack: Stack, mask: Any, resets: bool, n_trials: int = 3, n_steps: int = 25) -> None:
+def prove(stack: Stack, seen: Seen, resets: bool, n_trials: int = 3, n_steps: int = 25) -> None:
     """Raise `CloneError` unless replays from a restored state repeat the original."""
     suspects = [part.env for part in stack.snapshots if part.needs_proof] or stack.layers[-1:]
     name = " or ".join(type(layer).__name__ for layer in suspects)
     _require_no_views(stack)
     with (
         _global_generators_kept(),
-        contextlib.closing(starting_points(stack, mask, resets, n_trials)) as players,
+        contextlib.closing(starting_points(stack, seen, resets, n_trials)) as players,
     ):
         for seed, player in enumerate(players):
             _require_no_views(stack)  # A reset may have made them.

@@ -1,12 +1,13 @@
 """What `ponder check-env` finds out about an env."""
 
 import contextlib
+import pickle
 import statistics
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ponder.data.actions import DiscreteActions, can_number
+from ponder.data.actions import DiscreteActions, drawable_actions
 from ponder.envs import proof, randomness
 from ponder.envs.cloning import Cloneable
 from ponder.envs.compiled import runs_compiled
@@ -27,14 +28,14 @@ def describe(made: Any) -> Iterator[tuple[str, str]]:
         yield "wrappers", ", ".join(wrappers)
     yield "model", "compiled" if runs_compiled(made) else "cloned"
     try:
-        proof.prove(env.stack, None, True, N_TRIALS, N_STEPS)
+        proof.prove(env.stack, env.latest, True, N_TRIALS, N_STEPS)
     except CloneError:
         yield "exact", "no"
         raise
     yield "exact", f"yes, in {N_TRIALS} replays of up to {N_STEPS} steps"
     yield "stochastic", "yes" if _is_stochastic(env) else "no: other draws gave the same steps"
     yield "randomness", _randomness(env)
-    player = proof.Player(env.stack, env.latest[1])
+    player = proof.Player(env.stack, env.latest)
     yield (
         "hidden state",
         "redrawn for planners by resample_hidden"
@@ -43,12 +44,15 @@ def describe(made: Any) -> Iterator[tuple[str, str]]:
     )
     yield "players", "two, through to_play" if turn_reader(env) else "one"
     yield "action masks", _masks(env)
+    yield "snapshot size", _size(env)
     for topic, seconds in _costs(player).items():
         yield topic, f"{seconds * 1e6:,.1f} µs"
 
 
 def _is_stochastic(env: Cloneable) -> bool:
-    with contextlib.closing(proof.starting_points(env.stack, None, True, N_TRIALS)) as players:
+    with contextlib.closing(
+        proof.starting_points(env.stack, env.latest, True, N_TRIALS)
+    ) as players:
         for seed, player in enumerate(players):
             with player.detour():
                 first = player.play(N_STEPS, seed)
@@ -79,14 +83,25 @@ def _randomness(env: Cloneable) -> str:
 
 
 def _masks(env: Cloneable) -> str:
-    if not can_number(env.action_space):
-        return f"none: the built-in planners need discrete actions, not {env.action_space}"
-    if not (mask := env.action_masks()).any():
+    actions = drawable_actions(env.action_space)
+    reader = MaskReader(env.stack.layers, actions)
+    mask = reader.current()
+    if not (sources := " and ".join(name for name, _ in reader.sources(*env.latest))):
+        return "none"
+    if not isinstance(actions, DiscreteActions):
+        if mask is None:
+            return f"none that apply to {env.action_space}"
+        return f"from {sources}; only RandomAgent can act in {env.action_space}"
+    if not (mask := reader.legal()).any():
         raise empty_mask_error()
-    legal = f"{mask.sum()} of {len(mask)} actions are legal at the start"
-    if MaskReader(env.stack.layers, DiscreteActions(env.action_space)).hook:
-        return f"from action_masks(); {legal}"
-    return "none" if env.latest[1] is None else f'from info["action_mask"]; {legal}'
+    return f"from {sources}; {mask.sum()} of {len(mask)} actions are legal at the start"
+
+
+def _size(env: Cloneable) -> str:
+    try:
+        return f"{len(pickle.dumps(env.clone_state())):,} bytes, pickled"
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        return f"unknown: a state cannot be pickled ({error})"
 
 
 def _costs(player: proof.Player) -> dict[str, float]:
@@ -107,7 +122,7 @@ def _costs(player: proof.Player) -> dict[str, float]:
                 break
             timed("restore", mind.load, state, depth, depth)
             *result, info = timed("step", mind.head.step, tried[0].action)
-            player.mask = info.get("action_mask")
+            player.start = result[0], info.get("action_mask")
             if any(result[2:]):
                 break
     return {topic: statistics.median(seconds) for topic, seconds in times.items()}

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import gin
 import numpy as np
@@ -17,6 +17,7 @@ from ponder.data.requests import Coroutine, returning
 from ponder.envs.cloning import Cloneable, plannable
 from ponder.envs.imagination import Imagination
 from ponder.envs.masks import MaskReader
+from ponder.envs.model_env import is_old_step, old_step_error
 from ponder.envs.snapshots.registry import has_own_methods
 from ponder.envs.stack import Stack, keeps_observations, layers_of, turn_reader
 from ponder.errors import PonderError, blame
@@ -68,12 +69,12 @@ class _Seat:
             )
         if observation is None:
             observation = without_info(given_observation, self.env.observation_space)
-        self._root_mask = self.masks.current()
+        self._root_mask = self.masks.current(observation)
         return observation, self._root_mask
 
-    def mask(self, info: dict[str, Any]) -> NDArray[np.bool_] | None:
-        """Return the legal actions after a step that gave `info`, or None for all."""
-        mask = self.masks.read(info.get("action_mask"))
+    def mask(self, observation: Any, info: dict[str, Any]) -> NDArray[np.bool_] | None:
+        """Return the legal actions after a step that gave these, or None for all."""
+        mask = self.masks.read(observation, info.get("action_mask"))
         if mask is not None and self._root_mask is None and not self._sees_real_masks:
             raise PonderError(
                 'A wrapper outside cloneable adds info["action_mask"], where the real '
@@ -110,7 +111,7 @@ class ClonedModel(Model):
                     if isinstance(seat.env, Cloneable):
                         seat.env.prove()
                     state = seat.mind.enter()
-                    exits.callback(seat.mind.leave)
+                    exits.callback(self._leave, index)
                     observation, mask = seat.root(state, given)
                     key = seat.mind.key(state)
                     player = seat.to_play() if seat.to_play else 0
@@ -145,15 +146,14 @@ class ClonedModel(Model):
                     status, mask = TERMINATED, None
                 else:
                     on_time = not cut or depth + 1 >= mind.steps_left
-                    status, mask = OPEN if on_time else TRUNCATED, seat.mask(info)
+                    status, mask = OPEN if on_time else TRUNCATED, seat.mask(observation, info)
                 observation = keep(observation)
                 state = mind.save()
                 key = mind.key(state) if keyed or drew else 0
                 player = seat.to_play() if seat.to_play and not ended else 0
                 rows.append((state, observation, mask, key, reward, status, drew, player))
         except Exception as error:
-            blame(error, index)
-            raise
+            _raise_in_seat(error, index)
         return returning(self._positions(seats, depths + 1, rows))
 
     def roll_out(
@@ -178,8 +178,7 @@ class ClonedModel(Model):
                 )
                 results.append((total, weight, self._stacker.copy(last) if observe else 0))
             except Exception as error:
-                blame(error, starts.seats[row])
-                raise
+                _raise_in_seat(error, starts.seats[row])
         returns, weights, observations = zip(*results, strict=True)
         batch = self._stacker.stack(observations) if observe else None
         result = Rollouts(np.array(returns), np.array(weights), batch)
@@ -191,8 +190,15 @@ class ClonedModel(Model):
         seat.mind.load(positions.states[row], int(positions.depths[row]), seed)
         if isinstance(seat.env, Cloneable):
             observation = nested.take(positions.observations, row)
-            seat.env.latest = observation, positions.masks[row].reshape(self.actions.shape)
+            seat.env.latest = observation, self.actions.as_joint(positions.masks[row])
         return seat.env
+
+    def _leave(self, seat: int) -> None:
+        try:
+            self._seats[seat].mind.leave()
+        except Exception as error:
+            blame(error, seat)
+            raise
 
     def _play(
         self,
@@ -227,7 +233,7 @@ class ClonedModel(Model):
                 player, weight = 1 - player, -weight
             if ended or cut:
                 break
-            if (mask := seat.mask(info)) is None:
+            if (mask := seat.mask(observation, info)) is None:
                 mask = self._all_legal
         return total, weight, observation
 
@@ -251,6 +257,13 @@ class ClonedModel(Model):
         )
         _check(seats, positions.rewards, positions.observations)
         return positions
+
+
+def _raise_in_seat(error: Exception, seat: int) -> NoReturn:
+    """Raise the error of an imagined step, blamed on its env."""
+    if is_old_step(error):
+        raise blame(old_step_error(), seat) from error
+    raise blame(error, seat)
 
 
 def _check(seats: Ints, rewards: Floats, observations: Any) -> None:

@@ -15,21 +15,21 @@ from ponder.data.outputs import read_output
 from ponder.data.requests import Coroutine, Request, RequestType
 from ponder.envs.masks import MaskReader
 from ponder.envs.stack import layers_of
-from ponder.errors import PonderError
+from ponder.errors import PonderError, blame
 from ponder.models.base import Floats, Ints, Model, Positions
 from ponder.models.keys import hash_rows
 
 
 class StandInEnv:
-    """All that a learned model reads of an env, for when there is none."""
+    """All that a learned model reads of an env, for when there is none.
+
+    Attributes:
+        mask: A flag for each action number, in any shape, or None to allow every action.
+    """
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         self.mask: Any = None
-
-    def action_masks(self) -> Any:
-        """Return `mask`, where None allows every action."""
-        return self.mask
 
 
 class LearnedModel(Model):
@@ -58,9 +58,16 @@ class LearnedModel(Model):
         self.horizons[seats] = steps_left
         batch = self._stacker.stack([without_info(o, self._real_space) for o in observations])
         roots = self._positions(seats, np.zeros_like(seats), np.empty((len(seats), 0)), batch)
-        for row, seat in enumerate(seats):
-            if (mask := self._masks[seat].current()) is not None:
-                roots.masks[row] = mask
+        for row, (seat, observation) in enumerate(zip(seats, observations, strict=True)):
+            env = self.envs[seat]
+            try:
+                is_real = not isinstance(env, StandInEnv)
+                mask = self._masks[seat].current(observation) if is_real else env.mask
+            except Exception as error:
+                blame(error, seat)
+                raise
+            if mask is not None:
+                roots.masks[row] = mask.ravel()
         yield roots
 
     def _positions(

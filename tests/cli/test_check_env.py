@@ -17,6 +17,10 @@ class Leaky(Coin):
 class Forgetful(Coin):
     def restore_state(self, state):
         return self.state
+
+class Listed(Coin):
+    def action_masks(self):
+        return [1, 2]
 """
 
 
@@ -28,12 +32,13 @@ class Forgetful(Coin):
             0,
             ["route toy text", "exact yes", "stochastic no", 'from info["action_mask"]'],
         ),
-        ("FrozenLake-v1", 0, ["stochastic yes", "see the whole state", "masks none"]),
+        ("FrozenLake-v1", 0, ["stochastic yes", "see the whole state", "bytes", "masks none"]),
         ("Blackjack-v1", 0, ["redrawn for planners"]),
         ("ponder.envs:CartPole", 0, ["model compiled"]),
         ("checked_envs:Coin", 0, ["route clone_state", "stochastic yes", "none bypasses"]),
         ("checked_envs:Leaky", 2, ["exact no", "global random, which bypasses np_random"]),
         ("checked_envs:Forgetful", 2, ["exact no", "another observation at step 1"]),
+        ("checked_envs:Listed", 2, ["must hold flags"]),
         ("Nowhere-v0", 2, ["Cannot make 'Nowhere-v0'"]),
     ],
 )

@@ -11,8 +11,8 @@ from gymnasium import spaces, wrappers
 from gymnasium.envs.toy_text import BlackjackEnv
 
 from ponder import agents, envs
-from ponder.data.actions import DiscreteActions
-from ponder.errors import CloneError, EpisodeError, PonderError
+from ponder.envs.report import describe
+from ponder.errors import EpisodeError, PonderError
 from ponder.testing import TabularEnv
 from tests.helpers import World, begin, drive, first_move, guess_coin, play, solve, table_network
 
@@ -95,16 +95,6 @@ def test_sentinels_keep_their_identity_and_a_deep_copy_clones_itself():
     assert twin.unwrapped.me[0] is twin.unwrapped
 
 
-def test_a_snapshot_that_is_no_copy_is_caught():
-    class Aliasing(NestedOwn):
-        def restore_state(self, state):
-            self.env = state
-            return 0
-
-    with pytest.raises(CloneError, match="changed a saved state"):
-        first_move(agents.ShootingAgent(2), Aliasing())
-
-
 def test_a_blackjack_subclass_still_hides_its_hole_card():
     class Mine(BlackjackEnv):
         pass
@@ -162,34 +152,6 @@ def test_a_wrappers_state_key_is_the_whole_key():
     assert agent.last_tree.n_nodes == 2
 
 
-def test_masks_that_cannot_be_read_rightly_are_refused():
-    class AddsMask(gymnasium.Wrapper):
-        def step(self, action):
-            return *self.env.step(action)[:4], {"action_mask": [1, 0]}
-
-    masked = TabularEnv(0, 2, {0: {0: (0, 0, False)}})
-    flipped = wrappers.TransformAction(masked, lambda action: 1 - action, spaces.Discrete(2))
-    with pytest.raises(PonderError, match="TransformAction changes the actions"):
-        first_move(agents.ShootingAgent(2), flipped)
-    with pytest.raises(PonderError, match="Apply cloneable last"):
-        first_move(agents.ShootingAgent(2), AddsMask(envs.cloneable(World(guess_coin))))
-
-
-@pytest.mark.parametrize(
-    ("sizes", "given", "joint"),
-    [
-        ([2, 2], [1, 0, 1, 1], [1, 1, 0, 0]),
-        ([2, 2], [[1, 0], [1, 1]], [1, 1, 0, 0]),
-        ([2, 2], np.array([[1, 0], [1, 1]]), [1, 0, 1, 1]),
-        ([2, 3], [[0, 1], [1, 0, 1]], [0, 0, 0, 1, 0, 1]),
-        ([2, 3], [0, 1, 1, 0, 1], [0, 0, 0, 1, 0, 1]),
-        ([2, 3], [1, 0, 0, 0, 0, 1], [1, 0, 0, 0, 0, 1]),
-    ],
-)
-def test_joint_masks(sizes, given, joint):
-    assert DiscreteActions(spaces.MultiDiscrete(sizes)).mask(given).tolist() == joint
-
-
 def test_what_an_agent_returns_is_recorded_as_it_was():
     class Counting(agents.OnlineAgent):
         count = np.zeros(1)
@@ -214,3 +176,57 @@ def test_what_an_agent_returns_is_recorded_as_it_was():
 def test_unsupported_envs_are_told_why(members, message):
     with pytest.raises(EpisodeError, match=message):
         play(partial(type("Odd", (World,), members), guess_coin), agents.ShootingAgent)
+
+
+@pytest.mark.parametrize(
+    ("base", "meet"),
+    [
+        (Nested, envs.cloneable),
+        (Nested, lambda env: envs.cloneable(wrappers.FlattenObservation(env))),
+        (NestedOwn, partial(solve, agents.ShootingAgent(2))),
+        (NestedOwn, partial(solve, agents.DeterministicMCTSAgent(2))),
+        (NestedOwn, lambda env: solve(agents.ShootingAgent(2), wrappers.TimeLimit(env, 9))),
+        (NestedOwn, lambda env: solve(agents.RandomAgent(), envs.cloneable(env))),
+        (NestedOwn, lambda env: list(describe(env))),
+    ],
+)
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"step": lambda self, action: (0, 0.0, False, {})}, "step gives four values"),
+        ({"reset": lambda self, seed=None, options=None: 0}, "reset does not give"),
+    ],
+)
+def test_the_old_api_is_named_wherever_it_is_met(base, meet, members, message):
+    env = type("Old", (base,), members)()
+    env.env = Game(env.np_random)
+    with pytest.raises(PonderError, match=message):
+        meet(env)
+
+
+@pytest.mark.parametrize("agent_class", [agents.RandomAgent, agents.PolicyAgent])
+def test_acting_before_reset_is_explained(agent_class):
+    with pytest.raises(PonderError, match="reset"):
+        next(agent_class().act(np.zeros(4)))
+
+
+@pytest.mark.parametrize(
+    "agent_class",
+    [
+        partial(agents.CEMAgent, 8, 3),
+        partial(agents.MPPIAgent, 8, 3),
+        partial(agents.SwarmAgent, 8, 3),
+        partial(agents.StochasticMCTSAgent, 8),
+    ],
+)
+def test_an_env_that_rescales_its_action_in_place_gets_the_same_plan(agent_class):
+    def decide(rescale):
+        def rule(state, action, rng):
+            return state + 1, -abs(rescale(action)[0] - 3), state > 2
+
+        env = World(rule)
+        env.action_space = spaces.Box(-1, 1, (1,))
+        return first_move(agent_class(seed=0), env)
+
+    in_place = decide(lambda action: np.multiply(action, 10, out=action))
+    np.testing.assert_equal(in_place, decide(lambda action: action * 10))

@@ -126,6 +126,31 @@ def test_a_socket_is_refused_unless_it_is_a_constant():
         assert env.unwrapped.link is link
 
 
+def test_a_huge_attribute_is_reported_unless_it_is_a_constant():
+    with pytest.warns(PonderWarning, match=r"Plain\.table is copied .* 5 MB.*constants="):
+        envs.cloneable(holding("table", np.zeros(5_000_000, np.uint8)))
+    with warnings.catch_warnings(action="error"):
+        envs.cloneable(holding("table", np.zeros(5_000_000, np.uint8)), constants=["table"])
+
+
+def test_the_state_of_a_nested_env_is_part_of_the_key():
+    class Cycle(gymnasium.Env):
+        place = 0
+
+    class Outer(Plain):
+        def reset(self, *, seed=None, options=None):
+            self.inner = Cycle()
+            return np.zeros(1), {}
+
+        def step(self, action):
+            self.inner.place = (self.inner.place + 1 + int(action)) % 7
+            return np.zeros(1), 0.0, False, False, {}
+
+    agent = PLANNERS["graph_value"](100, seed=0)
+    first_move(agent, envs.cloneable(Outer()))
+    assert agent.last_tree.n_nodes == 7 + 1  # At first the place is the class's.
+
+
 def test_a_registered_snapshot_is_used_and_proved():
     class Locked(World):
         def __init__(self):
@@ -240,7 +265,7 @@ class Strict(gymnasium.Env):
 
     def _observe(self):
         self.mask = np.roll(np.arange(len(self.actions)) < 2, self.t).astype(np.int8)
-        joint = self.mask.reshape(2, 2) if len(self.mask) == 4 else self.mask
+        joint = self.mask.reshape(4, 1) if len(self.mask) == 4 else self.mask
         image = np.full((2, 2), self.t, np.uint8)
         return {"image": image, "rest": (self.t - 4, "go")}, {"action_mask": joint}
 

@@ -1,3 +1,6 @@
+import copy
+import gc
+
 import gym
 import numpy as np
 import pytest
@@ -19,6 +22,17 @@ def test_planning_on_gyms_envs_leaves_their_episodes_true(id):
     replayed = [twin.step(action) for action in steps.action]
     assert [step[1] for step in replayed] == steps.reward.tolist()
     np.testing.assert_equal(env.restore_state(env.clone_state()), replayed[-1][0])
+
+
+def test_numpy_has_its_old_names_only_while_an_adapter_is_open():
+    gc.collect()
+    env = envs.GymAdapter(gym.make("Acrobot-v1"))
+    twin = copy.deepcopy(env)
+    env.close()
+    twin.reset(seed=0), twin.step(0)
+    twin.close()
+    assert not vars(np).keys() & {"bool8", "float_"}
+    env.reset(seed=0), env.step(0)
 
 
 class FourValues(gym.Env):

@@ -150,6 +150,23 @@ def test_box2d_wrapped_mid_episode_asks_for_a_reset():
     np.testing.assert_equal(env.restore_state(env.clone_state()), observation)
 
 
+def test_a_replay_is_safe_from_an_env_that_changes_its_action():
+    from gymnasium.envs.box2d import LunarLander
+
+    class Halving(LunarLander):
+        def step(self, action):
+            action[:] = action / 2
+            return super().step(action)
+
+    env = envs.cloneable(Halving(continuous=True))
+    env.reset(seed=0), env.step(np.ones(2))
+    state, reached = env.clone_state(), []
+    for _ in range(3):
+        reached.append(env.step(np.ones(2))[0])
+        env.restore_state(state)
+    assert (reached[0] == reached[1:]).all()
+
+
 def test_blackjack_planners_cannot_see_the_hole_card():
     env, values = envs.make("Blackjack-v1"), []
     for hole_card in (1, 10):  # Sticking on 20 would lose to the one and draw with the other.

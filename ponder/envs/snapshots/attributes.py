@@ -4,6 +4,7 @@ import io
 import pickle
 import sys
 import types
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -12,7 +13,8 @@ import numpy as np
 
 from ponder.envs.randomness import GENERATOR_TYPES
 from ponder.envs.snapshots.base import Snapshot
-from ponder.errors import CloneError
+from ponder.envs.snapshots.physics import physics_snapshot
+from ponder.errors import CloneError, PonderWarning
 
 _FRAMEWORK = {
     *("spec", "metadata", "render_mode", "_np_random", "_np_random_seed"),
@@ -23,6 +25,7 @@ _IMMUTABLE = {type(None), bool, int, float, complex, str, bytes, range}
 _PLAIN = {*_IMMUTABLE, tuple, list, dict, set, np.ndarray}
 _DISPLAY_PACKAGES = {"matplotlib", "pygame", "pyglet", "tkinter"}
 _LARGE_BYTES = 4096
+_SLOW_BYTES = 4_000_000
 
 
 class Attributes(Snapshot):
@@ -30,6 +33,9 @@ class Attributes(Snapshot):
 
     Each attribute is a separate piece of one pickle, and a piece that has not changed
     is shared with the last snapshot, so constant tables are stored once.
+
+    MuJoCo's objects, and nested envs that hold them or that pickle would make afresh, are
+    restored in place by snapshots of their own.
 
     Args:
         layers: The env's other layers. References to them are kept, not copied.
@@ -54,6 +60,13 @@ class Attributes(Snapshot):
         self._shared = list(layers)
         self._shared_index = {id(layer): index for index, layer in enumerate(layers)}
         self._large: dict[str, bytes] = {}
+        self._layers = list(layers)
+        self._in_place: dict[int, Snapshot] = {}  # By index in `_shared`.
+        # Only the first simulation is restored in place. Keeping every one would fill the
+        # memory of an env that builds another at each reset, so later ones are copied.
+        self._may_adopt = True
+        self._dumping = ""  # The attribute that is being pickled.
+        self._simulators: set[str] = set()  # The attributes that lead to an env or to physics.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -70,11 +83,19 @@ class Attributes(Snapshot):
             self._large = large
             pieces = self._dump(others)
             large = {name: data for name, data in pieces if name in large}
+            self._warn_if_slow(large)
         self._large = large
-        return scalars, pieces
+        if not self._in_place:
+            return scalars, pieces
+        self._may_adopt = self.restores_picture = False
+        return scalars, pieces, *((index, part.save()) for index, part in self._in_place.items())
 
     def load(self, state: Any) -> None:
-        scalars, pieces = state
+        scalars, pieces, *in_place = state
+        for index, part_state in in_place:
+            if index not in self._in_place:
+                raise _foreign_state()
+            self._in_place[index].load(part_state)
         values = dict(scalars)
         if pieces:
             unpickler = pickle.Unpickler(io.BytesIO(b"".join(d for _, d in pieces)))
@@ -88,12 +109,18 @@ class Attributes(Snapshot):
 
     def key(self, state: Any) -> Any:
         # Equal values can pickle differently, so small ones are compared by content.
-        large = {name: data for name, data in state[1] if len(data) > _LARGE_BYTES}
-        return {
-            name: large.get(name, value)
+        as_bytes = {
+            name: data
+            for name, data in state[1]
+            if len(data) > _LARGE_BYTES or name in self._simulators
+        }
+        key = {
+            name: as_bytes.get(name, value)
             for name, value in self.live().items()
             if name not in self._counters
         }
+        in_place = [self._in_place[index].key(part_state) for index, part_state in state[2:]]
+        return (key, *in_place) if in_place else key
 
     def live(self) -> dict[str, Any]:
         """Return the attributes that make up the layer's state, uncopied."""
@@ -112,6 +139,7 @@ class Attributes(Snapshot):
         pieces = []
         # Large pieces go first, where a change in a small one cannot renumber them.
         for name in sorted(values, key=lambda name: (name not in self._large, name)):
+            self._dumping = name
             try:
                 pickler.dump(values[name])
             except Exception as error:
@@ -128,9 +156,17 @@ class Attributes(Snapshot):
         if type(value) in _PLAIN:
             return None
         if id(value) in self._shared_index:
-            return self._shared_index[id(value)]
+            if (index := self._shared_index[id(value)]) in self._in_place:
+                self._simulators.add(self._dumping)
+            return index
         if isinstance(value, np.dtype):
             return value.str if value.kind in "biufc" else None
+        if self._may_adopt and (snapshot := self._snapshot_in_place(value)):
+            self._in_place[len(self._shared)] = snapshot
+            self._simulators.add(self._dumping)
+            return self._share(value)
+        if isinstance(value, gymnasium.Env):
+            self._simulators.add(self._dumping)
         if isinstance(value, gymnasium.utils.EzPickle):
             raise TypeError(f"a copy of {type(value).__name__} would be a fresh env")
         if isinstance(value, type | types.FunctionType):
@@ -142,6 +178,29 @@ class Attributes(Snapshot):
             or _is_outside_state(value)
         ):
             return None
+        return self._share(value)
+
+    def _snapshot_in_place(self, value: Any) -> Snapshot | None:
+        if not isinstance(value, gymnasium.Env):
+            return physics_snapshot(value)
+        is_native = isinstance(value, gymnasium.utils.EzPickle) or any(
+            base.__name__ == "MujocoEnv" for base in type(value).__mro__
+        )
+        if is_native and vars(self.env)[self._dumping] is value:
+            return Attributes(value, [*self._layers, value])
+        return None
+
+    def _warn_if_slow(self, pieces: dict[str, bytes]) -> None:
+        for name, data in pieces.items():
+            if len(data) > _SLOW_BYTES:
+                warnings.warn(
+                    f"{type(self.env).__name__}.{name} is copied at every imagined step, and has "
+                    f"{len(data) / 1e6:,.0f} MB. If it never changes, name it in `constants=`.",
+                    PonderWarning,
+                    stacklevel=1,
+                )
+
+    def _share(self, value: Any) -> int:
         self._shared_index[id(value)] = len(self._shared)
         self._shared.append(value)
         return len(self._shared) - 1
@@ -150,7 +209,7 @@ class Attributes(Snapshot):
         if isinstance(reference, str):
             return np.dtype(reference)
         if reference >= len(self._shared):
-            raise CloneError("This state is from another env, and refers to its objects.")
+            raise _foreign_state()
         return self._shared[reference]
 
 
@@ -184,6 +243,10 @@ def _is_outside_state(value: Any) -> bool:
 
 def _is_importable(value: Any) -> bool:
     return getattr(sys.modules.get(value.__module__), value.__qualname__, None) is value
+
+
+def _foreign_state() -> CloneError:
+    return CloneError("This state is from another env, and refers to its objects.")
 
 
 def _advice(problem: str) -> str:

@@ -50,6 +50,7 @@ class Replay(Snapshot):
         try:
             for index in range(done if on_the_way else 0, len(state)):
                 argument, self._rng.bit_generator.state = state[index]
+                argument = copy.copy(argument)  # The env may change it in place.
                 result = self._step(argument) if index else self._fresh_reset(argument)
                 self._observation = result[0]
         finally:

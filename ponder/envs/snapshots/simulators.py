@@ -7,6 +7,7 @@ import numpy as np
 
 from ponder.envs.snapshots.attributes import Attributes
 from ponder.envs.snapshots.base import Clock, Fields, Snapshot
+from ponder.envs.snapshots.physics import DataSnapshot, ModelSnapshot
 from ponder.errors import CloneError
 
 
@@ -44,41 +45,38 @@ class Blackjack(Fields):
 
 
 class MuJoCo(Snapshot):
-    """The integrator's state, and the derived arrays that envs read before a step.
-
-    Those arrays lag the state by one substep, so `mj_forward` cannot rebuild them.
-    """
+    """An env's `data` and, unless it is one of Gymnasium's own, its model's parameters."""
 
     route = "MuJoCo"
     needs_proof = restores_picture = False
     native = ("model", "data", "mujoco_renderer", "viewer", "_viewers")
 
     def __init__(self, env: Any) -> None:
-        import mujoco
-
         super().__init__(env)
-        self._mujoco = mujoco
-        self._kind = mujoco.mjtState.mjSTATE_INTEGRATION
-        self._size = mujoco.mj_stateSize(env.model, self._kind)
-        self._derived: tuple[str, ...] = ("xpos", "xipos")
-        if not type(env).__module__.startswith(("gymnasium.", "gym.")):
-            self._derived += ("xquat", "xmat", "site_xpos", "site_xmat", "geom_xpos")
-            self._derived += ("subtree_com", "cvel", "cfrc_ext", "sensordata")
+        self._is_known = type(env).__module__.startswith(("gymnasium.", "gym."))
+        self._attach()
 
     def save(self) -> Any:
-        data, state = self.env.data, np.empty(self._size)
-        self._mujoco.mj_getState(self.env.model, data, state, self._kind)
-        return state, *(getattr(data, name).copy() for name in self._derived)
+        if self._data.env is not self.env.data:  # A reset has built another simulation.
+            self._attach()
+        state = self._data.save()
+        return state if self._model is None else (state, self._model.save())
 
     def load(self, state: Any) -> None:
-        data = self.env.data
-        self._mujoco.mj_setState(self.env.model, data, state[0], self._kind)
-        for name, values in zip(self._derived, state[1:], strict=True):
-            getattr(data, name)[...] = values
+        if self._data.env is not self.env.data:
+            self._attach()
+        if self._model is not None and isinstance(state[0], tuple):
+            state, parameters = state
+            self._model.load(parameters)
+        self._data.load(state)
 
     def key(self, state: Any) -> Any:
-        data = self.env.data
-        return data.qpos, data.qvel, data.act, data.mocap_pos, data.mocap_quat
+        key = self._data.key(state)
+        return key if self._model is None else (key, state[1])
+
+    def _attach(self) -> None:
+        self._data = DataSnapshot(self.env.data, is_known=self._is_known)
+        self._model = None if self._is_known else ModelSnapshot(self.env.model)
 
 
 class Atari(Snapshot):
