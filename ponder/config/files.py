@@ -29,6 +29,8 @@ def find_config(source: str | os.PathLike[str], beside: Path | None = None) -> P
     for candidate in candidates:
         if candidate.is_file():
             return candidate.resolve()
+    if (path / "run.json").is_file():
+        raise PonderError(f"The run folder {path} has no config.gin.")
     raise PonderError(
         f"Unknown config {os.fspath(source)!r}: it is not a file, a run folder or one "
         f"that `ponder configs` lists.{suggestion(name, shipped)}"

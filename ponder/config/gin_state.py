@@ -1,13 +1,67 @@
 """Gin's global state. Its internals are used only here and in `_workers/pickling.py`."""
 
 import contextlib
+import functools
 import inspect
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
+import gin
 from gin import config as internals
+from gin.config import ConfigurableReference as Reference
+
+# Runs enter this scope to build and play the agents and envs that they evaluate.
+EVALUATION_SCOPE = "evaluation"
+MACRO = "gin.macro"
 
 _STATE = ("_CONFIG", "_IMPORTS", "_OPERATIVE_CONFIG", "_SINGLETONS", "_CONFIG_IS_LOCKED")
+
+
+class Key(NamedTuple):
+    """What a binding sets. The selector is a full one. A macro's name is its scope."""
+
+    scope: tuple[str, ...]
+    selector: str
+    parameter: str
+
+    def __str__(self) -> str:
+        if self.selector == MACRO:
+            return "/".join(self.scope)
+        return "/".join([*self.scope, f"{self.selector.rpartition('.')[2]}.{self.parameter}"])
+
+    @property
+    def is_for_evaluation(self) -> bool:
+        """Whether it is under `evaluation/`, and not just a macro of that name."""
+        return self.scope[:1] == (EVALUATION_SCOPE,) and str(self) != EVALUATION_SCOPE
+
+    def applies_in(self, scope: tuple[str, ...]) -> bool:
+        """Tell whether gin gives this binding to a call in `scope`."""
+        return self.scope == (scope if self.selector == MACRO else scope[: len(self.scope)])
+
+
+def bound() -> dict[Key, Any]:
+    """Return the bindings in force, with references and macros left as they are."""
+    return _flat(internals._CONFIG)
+
+
+def asked() -> set[Key]:
+    """List the parameters that callers have left to gin, each with the scope of the call."""
+    return set(_flat(internals._OPERATIVE_CONFIG))
+
+
+def called() -> set[str]:
+    """List the selectors of the configurables that have been called."""
+    return {selector for _, selector in internals._OPERATIVE_CONFIG}
+
+
+def references_in(value: Any) -> Iterator[Reference]:
+    """List the references and macros anywhere in a bound value."""
+    return internals.iterate_references(value)
+
+
+def can_write(value: Any) -> bool:
+    """Tell whether `gin.config_str` keeps a binding of this value."""
+    return internals._is_literally_representable(value)
 
 
 @contextlib.contextmanager
@@ -15,6 +69,51 @@ def isolated() -> Iterator[None]:
     """Start from no bindings, and put the caller's back afterwards."""
     with _replaced({name: type(getattr(internals, name))() for name in _STATE}):
         yield
+
+
+def held() -> Callable[[], contextlib.AbstractContextManager[None]]:
+    """Return a way back to the present bindings, for when others are in force."""
+    return functools.partial(_replaced, {name: getattr(internals, name) for name in _STATE})
+
+
+def rebound(bindings: Mapping[Key, Any]) -> contextlib.AbstractContextManager[None]:
+    """Put other bindings in force, and leave the rest of gin's state as it is."""
+    config: dict[tuple[str, str], dict[str, Any]] = {}
+    for (scope, selector, parameter), value in bindings.items():
+        config.setdefault(("/".join(scope), selector), {})[parameter] = value
+    return _replaced({"_CONFIG": config})
+
+
+@contextlib.contextmanager
+def evaluating() -> Iterator[None]:
+    """Enter the scope `evaluation`, whose bindings win over all others.
+
+    Gin leaves a scope at each macro and each scoped reference. So the bindings under
+    `evaluation/` are also copied over those that they stand for.
+    """
+    if gin.current_scope()[:1] == [EVALUATION_SCOPE]:
+        yield
+        return
+    bindings = bound()
+    calls: dict[tuple[str, str], dict[str, Any]] = {}
+    overrides = {key: value for key, value in bindings.items() if key.is_for_evaluation}
+    for key in sorted(overrides, key=lambda key: len(key.scope)):
+        plain = key._replace(scope=key.scope[1:])
+        for other in [plain, *(bindings.keys() - overrides.keys())]:
+            if other[1:] == plain[1:] and plain.applies_in(other.scope):
+                bindings[other] = overrides[key]
+    try:
+        with (
+            rebound(bindings) if overrides else contextlib.nullcontext(),
+            _replaced({"_OPERATIVE_CONFIG": calls}),
+            gin.config_scope(EVALUATION_SCOPE),
+        ):
+            yield
+    finally:
+        for (scope, selector), values in calls.items():
+            if scope.partition("/")[0] != EVALUATION_SCOPE:
+                scope = f"{EVALUATION_SCOPE}/{scope}"
+            internals._OPERATIVE_CONFIG.setdefault((scope, selector), {}).update(values)
 
 
 @contextlib.contextmanager
@@ -25,26 +124,65 @@ def includes_read_by(reader: Callable[[str], Any]) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def standing_in_for(selectors: Iterable[str]) -> Iterator[None]:
+    """Register placeholders that take any parameter under these names, for a while."""
+    placeholders = {selector: lambda **kwargs: None for selector in selectors}
+    for selector, placeholder in placeholders.items():
+        module, _, name = selector.rpartition(".")
+        gin.external_configurable(placeholder, name, module)
+    try:
+        yield
+    finally:
+        for selector in placeholders:
+            del internals._INVERSE_REGISTRY[internals._REGISTRY.pop(selector).wrapped]
+
+
 def configurable_names() -> list[str]:
     """List the shortest name of everything that a config can refer to."""
     registry = internals._REGISTRY
     return [registry.minimal_selector(name) for name, _ in registry.items()]
 
 
+def full_selector(selector: str) -> str:
+    """Complete a configurable's name with the module that it is registered under."""
+    matches = internals._REGISTRY.matching_selectors(selector)
+    return matches[0] if len(matches) == 1 else selector
+
+
+def selector_of(value: Any) -> str | None:
+    """Return the selector that a reference to this very class or function would have."""
+    found = (selector for selector, entry in internals._REGISTRY.items() if entry.wrapper is value)
+    return next(found, None)
+
+
+def configurable(selector: str) -> Any:
+    """Return the class or function of that name, or None."""
+    return getattr(internals._REGISTRY.get_match(selector), "wrapped", None)
+
+
 def parameter_names(selector: str) -> list[str]:
     """List the parameters of the configurable of that name."""
-    configurable = internals._REGISTRY.get_match(selector)
-    return list(inspect.signature(configurable.wrapped).parameters) if configurable else []
+    found = configurable(selector)
+    return list(inspect.signature(found).parameters) if found else []
 
 
-def module_of(selector: str) -> str:
-    """Return the module that the configurable of that name is registered under."""
-    return getattr(internals._REGISTRY.get_match(selector), "module", None) or ""
+def is_built_in(selector: str) -> bool:
+    """Tell whether a full selector names something of Ponder's or Keras's, and not a user's."""
+    return selector.startswith(("ponder.", "keras."))
 
 
 def is_constant(name: str) -> bool:
     """Tell whether `%name` was defined in Python, with `gin.constant`."""
     return bool(internals._CONSTANTS.matching_selectors(name))
+
+
+def _flat(config: Mapping[tuple[str, str], Mapping[str, Any]]) -> dict[Key, Any]:
+    return {
+        Key(tuple(scope.split("/")) if scope else (), selector, parameter): value
+        for (scope, selector), values in config.items()
+        for parameter, value in values.items()
+    }
 
 
 @contextlib.contextmanager

@@ -2,9 +2,7 @@
 
 import contextlib
 import dataclasses
-import difflib
 import filecmp
-import graphlib
 import io
 import itertools
 import os
@@ -16,15 +14,16 @@ from pathlib import Path
 import gin
 
 from ponder.config import gin_state
+from ponder.config.checks import check_bindings
 from ponder.config.files import find_config, read_config
+from ponder.config.keras_names import is_keras_name, keras_selectors
 from ponder.config.syntax import Binding, named_stream, read_bindings, unindented
+from ponder.config.writing import write_bindings
 from ponder.errors import PonderError, suggestion
 from ponder.networks._keras import register_with_gin
 
 MAX_INCLUDE_DEPTH = 16
 MAX_FILES = 256
-# Runs enter this scope to build the agents and envs that they evaluate.
-EVALUATION_SCOPE = "evaluation"
 
 Source = str | os.PathLike[str]
 
@@ -53,10 +52,14 @@ class Config:
         loader = _Loader([*import_paths, str(Path.cwd())])
         with gin_state.isolated():
             loader.parse(paths, bindings)
-            _check_macros(loader.bindings)
-            _check_scopes(loader.bindings)
-            _check_keras_parameters(loader.bindings)
-            return cls(gin.config_str(), tuple(loader.used_import_paths()))
+            check_bindings(loader.bindings)
+            text, unwritten = write_bindings()
+            if unwritten:
+                raise PonderError(
+                    f"A module that the config imports binds {unwritten[0]} to a Python object, "
+                    "which a config cannot hold. Make it configurable, and bind it as @Name."
+                )
+            return cls(text, tuple(loader.used_import_paths()))
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
@@ -77,11 +80,11 @@ class _Loader:
     def parse(self, paths: Sequence[Path], texts: Sequence[str]) -> None:
         try:
             self._parse(paths, texts)
-        except _UnknownName:
-            # Keras takes seconds to import, so its names are learnt only when missed.
+        except _KerasName:
+            # Keras takes seconds to import, so other misspelt names are looked for first.
+            with gin_state.standing_in_for(keras_selectors()):
+                self._parse(paths, texts)
             register_with_gin()
-            gin.clear_config()
-            self.bindings, self._n_files = [], 0
             self._parse(paths, texts)
         self._check_modules()
 
@@ -113,6 +116,7 @@ class _Loader:
                 )
 
     def _parse(self, paths: Sequence[Path], texts: Sequence[str]) -> None:
+        self.bindings, self._n_files = [], 0
         try:
             with gin_state.includes_read_by(self._read):
                 for path in paths:
@@ -150,8 +154,8 @@ class _Loader:
         return named_stream(text, name)
 
 
-class _UnknownName(PonderError):
-    pass
+class _KerasName(PonderError):
+    """The config names a class of Keras's, which is not imported yet."""
 
 
 def _extend_sys_path(folders: Sequence[str]) -> None:
@@ -166,9 +170,11 @@ def _explain(error: Exception) -> PonderError:
     if found := re.search(
         r"No configurable matching (?:reference )?'@?(?:[^']*/)?([\w.]+)", problem
     ):
-        hint = suggestion(found[1], gin_state.configurable_names())
+        of_keras = [selector.rpartition(".")[2] for selector in keras_selectors()]
+        hint = suggestion(found[1], {*gin_state.configurable_names(), *of_keras} - {found[1]})
         hint = hint or " If it is yours, decorate it with @gin.configurable and import its module."
-        problem, kind = f"unknown name {found[1]!r}.{hint}", _UnknownName
+        problem = f"unknown name {found[1]!r}.{hint}"
+        kind = _KerasName if is_keras_name(found[1]) else kind
     elif found := re.search(r"Configurable '(.+)' doesn't have a parameter named '(.+)'", problem):
         hint = suggestion(found[2], gin_state.parameter_names(found[1]))
         problem = f"{found[1]} has no parameter {found[2]!r}.{hint}"
@@ -176,70 +182,3 @@ def _explain(error: Exception) -> PonderError:
     if place and not re.match(r".*, line \d+: ", problem):
         problem = f"{place[1]}, line {place[2]}: {problem}\n    {place[3]}"
     return kind(problem)
-
-
-def _macro_name(binding: Binding) -> str:
-    return f"{binding.scope}/{binding.selector}".lstrip("/")
-
-
-def _check_macros(bindings: Sequence[Binding]) -> None:
-    macros = {_macro_name(b): b for b in bindings if not b.parameter}
-    used: set[str] = set()
-    for binding in bindings:
-        for name in _macros_in(binding):
-            used.add(name)
-            if name not in macros and not gin_state.is_constant(name):
-                raise PonderError(
-                    f"{binding.place}: the macro %{name} is not defined.{suggestion(name, macros)}"
-                )
-    for name in macros.keys() - used:
-        # A spare macro is a slip on the command line, or if it is nearly a used one's name.
-        # A stored config may hold one whose uses were overridden.
-        place = macros[name].place
-        is_near = difflib.get_close_matches(name, used, cutoff=0.85) and "config.gin," not in place
-        if is_near or place.startswith("the binding"):
-            hint = suggestion(name, used) or " A parameter is bound as Name.parameter."
-            raise PonderError(f"{place}: nothing uses the macro {name!r}.{hint}")
-    try:
-        graphlib.TopologicalSorter({k: _macros_in(b) for k, b in macros.items()}).prepare()
-    except graphlib.CycleError as error:
-        cycle = error.args[1]
-        raise PonderError(
-            f"{macros[cycle[0]].place}: the macros form a cycle: {' -> '.join(cycle)}."
-        ) from None
-
-
-def _macros_in(binding: Binding) -> list[str]:
-    return [text[1:] for text in binding.references() if text.startswith("%")]
-
-
-def _check_scopes(bindings: Sequence[Binding]) -> None:
-    """Gin ignores a binding under a scope that is never entered, so refuse it."""
-    entered = {EVALUATION_SCOPE}
-    for binding in bindings:
-        for text in binding.references():
-            if text.startswith("@"):
-                entered.update(text[1:].split("/")[:-1])
-    for binding in bindings:
-        for scope in binding.scope.split("/") if binding.parameter else ():
-            if scope and scope not in entered:
-                raise PonderError(
-                    f"{binding.place}: nothing uses the scope {scope!r}, so this binding "
-                    f"would be ignored. A scope is entered by a reference such as "
-                    f"@{scope}/{binding.selector}.{suggestion(scope, entered)}"
-                )
-        if binding.scope == EVALUATION_SCOPE and binding.selector.split(".")[-1] == "Runner":
-            raise PonderError(
-                f"{binding.place}: only envs and agents are made in the scope "
-                f"{EVALUATION_SCOPE!r}, so this binding would be ignored."
-            )
-
-
-def _check_keras_parameters(bindings: Sequence[Binding]) -> None:
-    """Keras's classes take **kwargs, so gin lets any name through."""
-    for _, selector, parameter, _, place in bindings:
-        if parameter and gin_state.module_of(selector).startswith("keras."):
-            if parameter in (known := gin_state.parameter_names(selector)):
-                continue
-            hint = suggestion(parameter, known)
-            raise PonderError(f"{place}: {selector} has no parameter {parameter!r}.{hint}")

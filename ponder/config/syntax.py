@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from gin import config_parser
 
+from ponder.config.gin_state import MACRO, Key, full_selector
 from ponder.errors import PonderError
 
 MAX_NESTING = 32
@@ -34,6 +35,13 @@ class Binding(NamedTuple):
     parameter: str
     value: Any
     place: str
+
+    def key(self) -> Key:
+        """Say what it sets, once its configurable is registered."""
+        scope = tuple(self.scope.split("/")) if self.scope else ()
+        if not self.parameter:
+            return Key((*scope, self.selector), MACRO, "value")
+        return Key(scope, full_selector(self.selector), self.parameter)
 
     def references(self) -> Iterator[str]:
         """List the references and macros anywhere in the value."""

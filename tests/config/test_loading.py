@@ -1,15 +1,20 @@
+import math
 import os
+import sys
 from pathlib import Path
 
 import gin
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import ponder
-from ponder.config import Config
+from ponder.config import Config, gin_state
+from ponder.config.keras_names import keras_selectors
 from ponder.config.syntax import summarise
+from ponder.config.writing import write_bindings
 from ponder.errors import PonderError
+from ponder.networks._keras import register_with_gin
 from tests.helpers import run_python
 
 CLEAN = "passes = 3\nRunner.n_envs = 2\nStochasticMCTSAgent.n_passes = %passes\n"
@@ -92,6 +97,23 @@ def test_includes_are_relative_to_their_file_and_the_last_binding_wins():
         ("include 'missing.gin'", "Unknown config 'missing.gin'"),
         ("import no_such_module", "No module named 'no_such_module'"),
         ("loop = (%loop,)", "macros form a cycle"),
+        ("Runner.n_envs = '4'", "Runner.n_envs must be an integer, not '4'"),
+        ("mlp.hidden_sizes = %passes", "must be a list, each item an integer, not 3"),
+        ("Sokoban.size = (8, 8, 8)", "must be a list of 2"),
+        ("Sokoban.rewards = 'dense'", "must be 'sparse' or 'shaped'"),
+        ("UniformReplay.seed = -1", "must be at least 0"),
+        ("KerasNetwork.loss_weights = (1, '2')", "must be a number or None, not '2'"),
+        ("TDTrainer.replay_class = 'UniformReplay'", "with no quotes.*Ponder has @BalancedReplay"),
+        ("Runner.env_class = @RandomAgent", "wrong kind of thing.*Ponder has @CartPole"),
+        ("Runner.logger_classes = [@RandomAgent]", "wrong kind of thing"),
+        ("StochasticMCTSAgent.new_leaf_rater_class = @CartPole", "wrong kind of thing"),
+        ("ShootingAgent.aggregate_fn = @puct", "Ponder has @maximum, @mean"),
+        ("SupervisedTrainer.target = (@target_value, @mlp)", "@mlp is the wrong kind"),
+        ("CategoricalNetwork.lerning_rate = 1", "Did you mean 'learning_rate'"),
+        ("evaluation/UniformReplay.capacity = 1", "would be ignored"),
+        ("evaluation/n = 3\nn = 2\nRunner.episode_time_limit = %n", "ignored by Runner.episode"),
+        ("evaluation/pases = 3", "Did you mean 'evaluation/passes'"),
+        ("make.env = @make()", "refers to itself"),
         ("# caf\xe9".encode("latin-1"), "not UTF-8"),
     ],
 )
@@ -108,6 +130,78 @@ def test_limits_on_size_and_includes():
         Path(f"{depth}.gin").write_text(f"include '{depth + 1}.gin'")
     with pytest.raises(PonderError, match="nest 16 deep"):
         Config.load(["0.gin"])
+
+
+@pytest.mark.parametrize(("n_macros", "width"), [(2000, 1), (15, 9)])
+def test_limits_on_what_macros_expand_to(n_macros, width):
+    def chain(n_macros, width):
+        links = [f"m{i} = [{f'%m{i + 1}, ' * width}]" for i in range(n_macros)]
+        return "\n".join(["make.option = %m0", *links, f"m{n_macros} = 0"])
+
+    load(chain(3, width))
+    with pytest.raises(PonderError, match=r"line 1: .* nest 32 deep, .* 1,000,000 values"):
+        load(chain(n_macros, width))
+
+
+def test_a_macro_is_checked_as_an_evaluation_will_see_it():
+    with pytest.raises(PonderError, match=r"line 3: .*n_passes must be an integer, not 'many'"):
+        load(CLEAN + "evaluation/passes = 'many'")
+
+
+@gin.configurable
+class Duck:
+    def __init__(self, size: int = 0):
+        pass
+
+
+def test_what_works_in_spite_of_an_annotation_is_accepted():
+    load(
+        "Duck.size = 'large'\nRunner.env_class = @Duck\nRunner.n_envs = @Duck()\n"
+        "convnet.kernel_size = (3, 1)\nmlp.activation = None\nmlp.value_scale = 10\n"
+        "make.constants = 'P'\nSokoban.size = [8, 8]\nSupervisedTrainer.only_solved = 1\n"
+    )
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
+    lambda parts: st.lists(parts) | st.tuples(parts) | st.dictionaries(st.integers(), parts),
+    max_leaves=8,
+)
+
+
+@given(VALUES)
+@example([math.inf, {1: -math.inf}])
+def test_every_value_survives_being_written(value):
+    with gin_state.isolated():
+        gin.bind_parameter("make.option", value)
+        text, unwritten = write_bindings()
+    with Config.load([], [text]).applied():
+        assert gin.query_parameter("make.option") == value and not unwritten
+
+
+def test_an_object_that_an_imported_module_binds_is_refused(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("binder.py").write_text("import gin\ngin.bind_parameter('make.wrappers', [lambda e: e])")
+    with pytest.raises(PonderError, match=r"binds make\.wrappers to a Python object"):
+        load("import binder")
+
+
+def test_a_misspelt_name_is_reported_without_importing_keras():
+    script = (
+        "import sys\nfrom ponder.cli import main\nsys.stderr = sys.stdout\n"
+        "main(['train', 'cartpole_gumbel', '-pRunner.env_class=@CartPol'])\n"
+        "main(['train', 'cartpole_mcts', '-pKerasNetwork.optimizer=@AdamV()'])\n"
+        "assert 'keras' not in sys.modules"
+    )
+    said = run_python("-c", script)
+    assert "Did you mean 'CartPole'" in said and "Did you mean 'Adam" in said
+
+
+def test_keras_names_are_all_known_before_the_import():
+    register_with_gin()
+    names = set(map(gin_state.full_selector, gin_state.configurable_names()))
+    assert {"keras.optimizers.Adam"} < {n for n in names if n.startswith("keras.")}
+    assert {name for name in names if name.startswith("keras.")} <= keras_selectors()
 
 
 def test_a_stray_name_on_the_command_line_is_not_taken_for_a_macro():
