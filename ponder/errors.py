@@ -95,6 +95,12 @@ def require_callables(name: str, values: Any) -> None:
         require_callable(f"Each of {name}", value)
 
 
+def require_methods(name: str, made: Any, *methods: str) -> None:
+    """Refuse what the factory `name` made, if it lacks one of `methods`."""
+    if missing := [method for method in methods if not hasattr(made, method)]:
+        raise PonderError(f"{name} made a {type(made).__name__}, which has no {missing[0]} method.")
+
+
 def require_memory(what: str, n_bytes: int, remedy: str) -> None:
     """Refuse an allocation up front: the system would grant it, and kill us later."""
     if n_bytes > (total := _total_memory()):

@@ -5,10 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import gin
-
 from ponder.batch_steppers import LocalBatchStepper
-from ponder.config.loading import EVALUATION_SCOPE
+from ponder.config.gin_state import evaluating
 from ponder.errors import require_count
 from ponder.runner.metrics import episode_metrics
 
@@ -25,9 +23,17 @@ class Evaluation(NamedTuple):
     length_mean: float
 
 
+class _EvaluationStepper(LocalBatchStepper):
+    """Stays in the scope while it plays, since models and rating functions are called then."""
+
+    def run_episode_batch(self, *params: Any, **solve_kwargs: Any) -> list[Any]:
+        with evaluating():
+            return super().run_episode_batch(*params, **solve_kwargs)
+
+
 @dataclasses.dataclass(frozen=True)
 class Evaluator:
-    """Builds envs and agents under the gin scope `evaluation`, and plays them."""
+    """Builds and plays envs and agents under the gin scope `evaluation`."""
 
     env_class: Callable[..., Any]
     agent_class: Callable[[], Any]
@@ -37,20 +43,20 @@ class Evaluator:
 
     def make_env(self, **kwargs: Any) -> Any:
         """Make an env."""
-        with gin.config_scope(EVALUATION_SCOPE):
+        with evaluating():
             return self.env_class(**kwargs)
 
     def make_agent(self, search: bool = True) -> Any:
         """Make an agent that does not explore."""
-        with gin.config_scope(EVALUATION_SCOPE):
+        with evaluating():
             return self.agent_class().for_evaluation(search)
 
     def stepper(
         self, env_class: Any, agent_class: Any, n_envs: int, seed: int
     ) -> LocalBatchStepper:
         """Make a stepper over the run's networks. It has too few envs for a GPU to pay."""
-        with gin.config_scope(EVALUATION_SCOPE):
-            return LocalBatchStepper(
+        with evaluating():
+            return _EvaluationStepper(
                 env_class,
                 agent_class,
                 self.network_fn,

@@ -13,24 +13,23 @@ from typing import Any
 
 import filelock
 
-from ponder.config import Config
-from ponder.config.files import read_config
-from ponder.config.syntax import summarise
+from ponder.config.files import find_config, read_config
 from ponder.errors import PonderError, PonderWarning
 from ponder.runner.disk import sync, write_atomically
+from ponder.runner.settings import Settings
 
 FORMAT = 1
 
-_INFO_KEYS = {"seed", "n_epochs", "import_paths", "settings"}
+_INFO_TYPES: dict[str, Any] = {
+    "seed": int,
+    "n_epochs": int | None,
+    "import_paths": list,
+    "settings": dict,
+}
 _PACKAGES = ("ponder", "numpy", "numba", "gymnasium", "gin-config", "keras")
 _BACKENDS = ("tensorflow", "tensorflow-cpu", "jax", "torch")
 # What a run that was killed while it made its folder may have left there.
 _FIRST_FILES = {".lock", "config.gin.partial", "config.gin", "run.json.partial"}
-# The Runner's arguments that cannot change a run's results. Seed and length are checked apart.
-FREE_ARGUMENTS = (
-    *("batch_stepper_class", "checkpoint_seconds", "logger_classes"),
-    *("output_dir", "resume", "seed", "n_epochs"),
-)
 
 
 def new_run_path(name: str) -> Path:
@@ -41,16 +40,6 @@ def new_run_path(name: str) -> Path:
             (path := Path(stem + suffix)).mkdir(parents=True)
             break
     return path
-
-
-def essential_bindings(config_text: str) -> dict[str, str]:
-    """Return the bindings that decide what a run computes, seed and length apart."""
-    return {
-        name: value
-        for name, value in summarise(config_text).items()
-        if name not in [f"Runner.{argument}" for argument in FREE_ARGUMENTS]
-        and not name.partition(".")[0].endswith(("BatchStepper", "Logger"))
-    }
 
 
 class RunFolder:
@@ -71,8 +60,11 @@ class RunFolder:
         try:
             info = json.loads((self.path / "run.json").read_text(encoding="utf-8"))
             is_newer = info["format"] > FORMAT
-            if not is_newer and (missing := _INFO_KEYS - info.keys()):
+            if not is_newer and (missing := _INFO_TYPES.keys() - info.keys()):
                 raise ValueError(f"it lacks {sorted(missing)}")
+            for key, kind in () if is_newer else _INFO_TYPES.items():
+                if not isinstance(info[key], kind):
+                    raise ValueError(f"its {key} is {info[key]!r:.80}")
         except (ValueError, KeyError, TypeError) as error:
             raise PonderError(f"{self.path / 'run.json'} is damaged: {error}") from None
         if is_newer:
@@ -84,7 +76,7 @@ class RunFolder:
 
     def config_text(self) -> str:
         """Return the stored config."""
-        return read_config(self.path / "config.gin")
+        return read_config(find_config(self.path))
 
     def metrics(self) -> list[dict[str, Any]]:
         """Return one dict for each epoch. A last line that is cut short is left out."""
@@ -111,10 +103,13 @@ class RunFolder:
             self._require_usable(resume)
             yield
 
-    def require_same_run(self, settings: dict[str, str], seed: int, n_epochs: int | None) -> None:
+    def require_same_run(self, settings: Settings, seed: int, n_epochs: int | None) -> None:
         """Refuse to resume under settings that would make it another run."""
         info = self.info()
-        old, new = info["settings"], dict(settings)  # Not config.gin, which may have been edited.
+        # Not config.gin, which may have been edited.
+        old, new = info["settings"], dict(settings.values)
+        for name in () if "python_bindings" in info else settings.unrecorded:
+            old[name] = new[name] = "unrecorded"
         old["seed"], new["seed"] = str(info["seed"]), str(seed)
         if n_epochs is not None and n_epochs < (info["n_epochs"] or 0):
             old["Runner.n_epochs"], new["Runner.n_epochs"] = (info["n_epochs"], str(n_epochs))
@@ -131,20 +126,14 @@ class RunFolder:
                 "n_epochs may differ."
             )
 
-    def describe(
-        self, config: Config, settings: dict[str, str], seed: int, n_epochs: int | None
-    ) -> None:
+    def describe(self, settings: Settings, seed: int, n_epochs: int | None) -> None:
         """Write config.gin and run.json. A resumed run keeps its first versions."""
         info: dict[str, Any] = self.info() if self.holds_run() else {"versions": _versions()}
         info |= {"format": FORMAT, "seed": seed, "n_epochs": n_epochs}
-        info |= {"import_paths": list(config.import_paths), "settings": settings}
-        write_atomically(self.path / "config.gin", config.text)
+        info |= {"import_paths": list(settings.config.import_paths), "settings": settings.values}
+        info |= {"python_bindings": settings.python_bindings}
+        write_atomically(self.path / "config.gin", settings.config.text)
         write_atomically(self.path / "run.json", json.dumps(info, indent=2) + "\n")
-
-    def give_up(self) -> None:
-        """Free the folder of a run that failed before it had any result."""
-        (self.path / "run.json").unlink()
-        self._metrics.unlink(missing_ok=True)
 
     def rewind_metrics(self, n_epochs: int) -> list[dict[str, Any]]:
         """Drop the epochs that a checkpoint does not cover, and return the others."""
@@ -175,6 +164,8 @@ class RunFolder:
                 )
             return
         names = {entry.name for entry in self.path.glob("*")}
+        if resume and names & {"checkpoints", "metrics.jsonl"}:
+            raise PonderError(f"Cannot resume {self.path}: it has no run.json.")
         if names and not (names <= _FIRST_FILES and ".lock" in names):
             raise PonderError(f"{self.path} is not empty. Choose another output folder.")
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -13,6 +13,7 @@ import numpy as np
 from ponder.agents import Agent, RandomAgent
 from ponder.agents.callbacks import hooks
 from ponder.agents.planning import PlanningAgent
+from ponder.config import gin_state
 from ponder.config.loading import Source
 from ponder.data.episodes import as_reward
 from ponder.data.requests import result_of
@@ -29,27 +30,37 @@ _Z_95 = 1.96
 
 
 class Player(NamedTuple):
-    """An agent, and the network that it asks."""
+    """An agent, the network that it asks, and a way to enter the bindings that it plays under."""
 
     agent: Any
     network: Any = None
+    configured: Callable[[], Any] = contextlib.nullcontext
 
     @classmethod
     def of(cls, runner: Runner) -> "Player":
         """Take a run's agent, while its bindings are in force."""
         getattr(runner.network, "params", None)  # Builds it now, under its own bindings.
-        return cls(runner.evaluator.make_agent(), runner.network)
+        own_bindings = gin_state.held()
+
+        @contextlib.contextmanager
+        def configured() -> Iterator[None]:
+            with own_bindings(), gin_state.evaluating():
+                yield
+
+        return cls(runner.evaluator.make_agent(), runner.network, configured)
 
     def begin(self, env: Any, observation: Any) -> None:
         """Get ready for a game. A built-in search may then run the network for itself."""
         agent = self.agent
-        result_of(agent.reset(env, observation), self.network)
+        with self.configured():
+            result_of(agent.reset(env, observation), self.network)
         if isinstance(agent, PlanningAgent) and agent.lockstep and agent._group and self.network:
             agent._group.search.run_on(Hardware(), functools.partial(dense_model_of, self.network))
 
     def act(self, observation: Any) -> tuple[Any, Any]:
         """Return an action and its `agent_info`."""
-        return result_of(self.agent.act(observation), self.network)
+        with self.configured():
+            return result_of(self.agent.act(observation), self.network)
 
 
 class Score(NamedTuple):
@@ -95,18 +106,17 @@ def arena(
     require_count("opening_moves", opening_moves, minimum=0)
     if games % 2:
         raise PonderError(f"games must be even, for each side to have each seat, not {games}.")
+    if not isinstance(opponent, Agent | str | os.PathLike):
+        raise PonderError(f"opponent must be a run, a config or an agent, not {opponent!r}.")
     game, other = None, Player(opponent)
-    if not isinstance(opponent, Agent):
-        if not isinstance(opponent, str | os.PathLike):
-            raise PonderError(f"opponent must be a run, a config or an agent, not {opponent!r}.")
-        with open_runner(opponent, opponent_bindings, seed) as runner:
+    with contextlib.ExitStack() as exits:
+        if not isinstance(opponent, Agent):
+            runner = exits.enter_context(open_runner(opponent, opponent_bindings, seed))
             other = Player.of(runner)
             with contextlib.closing(runner.evaluator.make_env()) as env:
                 game = _identity(env)
-    with (
-        open_runner(source, bindings, seed) as runner,
-        contextlib.closing(runner.evaluator.make_env()) as env,
-    ):
+        runner = exits.enter_context(open_runner(source, bindings, seed))
+        env = exits.enter_context(contextlib.closing(runner.evaluator.make_env()))
         if game not in (None, _identity(env)):
             raise PonderError(f"{source} and {opponent} play different games.")
         own, limit, leads = Player.of(runner), runner.evaluator.time_limit, []

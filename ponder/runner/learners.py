@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ponder.data import DynamicsSignature, Episode, LatentSignature
-from ponder.errors import PonderError
+from ponder.errors import PonderError, require_methods
 from ponder.networks import EnsembleNetwork, LatentNetwork
 from ponder.trainers import DynamicsTrainer, MuZeroTrainer
 
@@ -27,11 +27,14 @@ class Learner:
     def __init__(
         self, prefix: str, signature: Any, network_class: Any, trainer_class: Any, seed: int
     ) -> None:
+        self._prefix = prefix
         self._file, self._entry = f"{prefix}network.npz", f"{prefix}trainer"
         self._signature, self._trainer_class = signature, trainer_class
         self.network_fn = network_class and functools.partial(network_class, signature)
         self.network = None if signature is None else self.network_fn()
         self.trainer: Any = None
+        if signature is not None:
+            require_methods(f"{prefix}network_class", self.network, "predict")
         if hasattr(self.network, "reseed"):
             self.network.reseed(seed)  # type: ignore[union-attr]
 
@@ -64,6 +67,16 @@ class Learner:
         """Give it a trainer, if it has a network and a class for one."""
         if self.network is not None and self._trainer_class is not None:
             self.trainer = self._trainer_class(self._signature)
+            name = f"{self._prefix}trainer_class"
+            require_methods(name, self.trainer, "add_episode", "train_epoch")
+
+    def seed_trainer(self, seed: int) -> None:
+        """Seed the trainer from the run. A built-in trainer or replay keeps a seed of its own."""
+        if hasattr(self.trainer, "reseed"):
+            self.trainer.reseed(seed)
+            for part in (self.trainer, getattr(self.trainer, "replay", None)):
+                if (own := getattr(part, "_given_seed", None)) is not None:
+                    part.reseed(own)  # type: ignore[union-attr]
 
     def learn(self, episodes: Sequence[Episode], train: bool) -> dict[str, float]:
         """Take in an epoch's episodes, and return the metrics of any training."""

@@ -2,9 +2,7 @@
 
 import contextlib
 import functools
-import inspect
 import os
-import re
 import secrets
 import time
 from collections.abc import Callable, Sequence
@@ -17,6 +15,7 @@ from ponder._notice import announcing_compilation
 from ponder.agents import RandomAgent
 from ponder.agents.planning import PlanningAgent, PlanningGroup
 from ponder.batch_steppers import LocalBatchStepper
+from ponder.batch_steppers.base import MAX_ENVS
 from ponder.config import Config
 from ponder.envs import CartPole
 from ponder.errors import (
@@ -24,16 +23,20 @@ from ponder.errors import (
     require_callable,
     require_callables,
     require_count,
+    require_methods,
     require_range,
 )
 from ponder.networks import KerasNetwork
+from ponder.runner.attempts import Attempt, attempting
+from ponder.runner.audit import Audit
 from ponder.runner.checkpoints import Checkpoints, read_state
 from ponder.runner.evaluation import Evaluation, Evaluator
-from ponder.runner.folder import FREE_ARGUMENTS, RunFolder, essential_bindings, new_run_path
+from ponder.runner.folder import RunFolder
 from ponder.runner.interrupts import Interrupts
 from ponder.runner.learners import Learner
 from ponder.runner.loggers import Logger, Metrics
 from ponder.runner.metrics import cost_metrics, episode_metrics
+from ponder.runner.settings import Settings, describe_arguments
 from ponder.runner.terminal import TerminalLogger
 from ponder.streams import derive_seeds
 from ponder.trainers import SupervisedTrainer
@@ -92,7 +95,7 @@ class Runner:
         logger_classes: Sequence[Callable[[], Logger]] = (),
         resume: bool = False,
     ) -> None:
-        self._arguments = _describe_arguments(locals())
+        self._arguments = describe_arguments(Runner.__init__, locals())
         require_callable("env_class", env_class)
         require_callable("agent_class", agent_class)
         require_callable("network_class", network_class)
@@ -102,6 +105,8 @@ class Runner:
         require_callable("batch_stepper_class", batch_stepper_class)
         require_callables("logger_classes", logger_classes)
         require_count("n_envs", n_envs)
+        if n_envs > MAX_ENVS:
+            raise PonderError(f"n_envs may be at most {MAX_ENVS:,}, not {n_envs:,}.")
         require_count("n_precollect_epochs", n_precollect_epochs, minimum=0)
         require_count("n_evaluation_episodes", n_evaluation_episodes)
         require_range("checkpoint_seconds", checkpoint_seconds, 0)
@@ -156,23 +161,26 @@ class Runner:
         """Train to the last epoch.
 
         Args:
-            config: What to record as the run's config. By default, gin's bindings.
+            config: What to record as the run's config. By default, gin's bindings. Given
+                one, the run warns of bindings that have no effect.
             name: Begins the name of a new folder under ./runs.
             quiet: Whether to leave the terminal alone.
         """
-        config = config or Config(gin.config_str())
-        settings = self._arguments | essential_bindings(config.text)
+        settings = Settings.of(config, self._arguments)
+        audit = Audit.of_training() if config else Audit()  # A script may bind for other uses.
         if self._evaluate_every:  # Its scope may hold a mistake of its own.
             _check_agent_in_env(self.evaluator.make_agent(), self.evaluator.make_env())
         self._make_trainers()
         loggers: list[Logger] = [] if quiet else [TerminalLogger()]
         loggers += [logger_class() for logger_class in self._logger_classes]
+        for logger in loggers:
+            require_methods("Each of logger_classes", logger, "begin", "log", "close")
         self._params()  # Builds the networks, to find a faulty one before any folder is made.
-        self.output_dir = self.output_dir or new_run_path(name)
         with contextlib.ExitStack() as exits:
             if not quiet:
                 exits.enter_context(announcing_compilation())
-            exits.enter_context(self._folder.locked(self._resume))
+            attempt = exits.enter_context(attempting(self.output_dir, name, self._resume))
+            self.output_dir = attempt.path
             self._interrupts = exits.enter_context(Interrupts())
             if self._folder.holds_run():
                 self._folder.require_same_run(settings, self.seed, self._n_epochs)
@@ -181,18 +189,15 @@ class Runner:
                 self._stepper = self._make_stepper(
                     output_dir=self.output_dir, seed=self._seed_for(_COLLECTION)
                 )
+                require_methods("batch_stepper_class", self._stepper, "run_episode_batch", "close")
                 exits.callback(self._stepper.close)
-            self._folder.describe(config, settings, self.seed, self._n_epochs)
+            self._folder.describe(settings, self.seed, self._n_epochs)
             history = self._folder.rewind_metrics(self.epoch)
             for logger in loggers:
                 logger.begin(self.output_dir, self._n_epochs, history)
                 exits.callback(logger.close)
-            try:
-                self._loop(loggers)
-            except Exception:
-                if not self.epoch:
-                    self._folder.give_up()
-                raise
+            attempt.note_files()
+            self._loop(loggers, attempt, audit)
 
     def evaluate(self, episodes: int = 100, seed: int = 0, search: bool = True) -> Evaluation:
         """Play episodes that no run trains on, with no exploration."""
@@ -213,15 +218,15 @@ class Runner:
             model.trainer.join(self._agent_class(), own.network, model.network)
         elif hasattr(own.network, "train"):
             own.make_trainer()
-        for learner, purpose in ((own, _TRAINER), (model, _MODEL_TRAINER)):
-            if hasattr(learner.trainer, "reseed"):
-                learner.trainer.reseed(self._seed_for(purpose))
+        own.seed_trainer(self._seed_for(_TRAINER))
+        model.seed_trainer(self._seed_for(_MODEL_TRAINER))
 
     def _params(self) -> list[Any]:
         return [learner.params for learner in self._learners]
 
-    def _loop(self, loggers: Sequence[Logger]) -> None:
+    def _loop(self, loggers: Sequence[Logger], attempt: Attempt, audit: Audit) -> None:
         saved_epoch, saved_at, between_epochs = self.epoch, time.monotonic(), True
+        first_trained = max(self.epoch, self._n_precollect_epochs) + 1
         try:
             while self._n_epochs is None or self.epoch < self._n_epochs:
                 with self._interrupts.allowed():
@@ -231,8 +236,11 @@ class Runner:
                 self._folder.append_metrics(metrics)
                 self.epoch += 1
                 between_epochs = True
+                attempt.keep()
                 for logger in loggers:
                     logger.log(dict(metrics))
+                if self.epoch in (first_trained, self._n_epochs):
+                    audit.warn(is_over=self.epoch == self._n_epochs)
                 if time.monotonic() - saved_at >= self._checkpoint_seconds:
                     saved_epoch = self.epoch
                     self._save()
@@ -302,19 +310,6 @@ def evaluation_seed(seed: int) -> int:
     """Turn a user's seed into a stepper's, apart from any that training uses."""
     require_count("seed", seed, minimum=0)
     return derive_seeds(seed, _EVALUATION)[0]
-
-
-def _describe_arguments(arguments: dict[str, Any]) -> dict[str, str]:
-    """Describe those that decide a run's results and are not defaults, as bindings.
-
-    A script may pass them directly, and then the run's config does not hold them.
-    """
-    parameters = inspect.signature(Runner.__init__).parameters
-    return {
-        f"Runner.{name}": re.sub(r" at 0x\w+", "", repr(arguments[name]))
-        for name, parameter in parameters.items()
-        if name not in ("self", *FREE_ARGUMENTS) and arguments[name] != parameter.default
-    }
 
 
 def _check_agent_in_env(agent: Any, env: Any) -> tuple[Any, Any]:

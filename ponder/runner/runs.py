@@ -3,19 +3,22 @@
 import contextlib
 import os
 import shlex
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from ponder.config import Config, shipped_configs
+from ponder.config import Config, gin_state, shipped_configs
 from ponder.config.loading import Source
 from ponder.config.syntax import summarise
-from ponder.errors import PonderError
+from ponder.errors import PonderError, PonderWarning
+from ponder.runner.audit import Audit
 from ponder.runner.evaluation import Evaluation
-from ponder.runner.folder import RunFolder, essential_bindings
+from ponder.runner.folder import RunFolder
 from ponder.runner.interrupts import Interrupted
 from ponder.runner.runner import Runner
+from ponder.runner.settings import essential_bindings
 
 _NEEDED_TO_PLAY = {
     f"Runner.{name}"
@@ -61,6 +64,8 @@ class Run:
     @property
     def metrics(self) -> list[dict[str, Any]]:
         """One dict for each epoch so far, which suits `pandas.DataFrame`."""
+        if (self.path / "checkpoints").is_dir() and not (self.path / "metrics.jsonl").exists():
+            raise PonderError(f"The run folder {self.path} has no metrics.jsonl.")
         return self._folder.metrics()
 
     def env(self, **kwargs: Any) -> Any:
@@ -85,8 +90,7 @@ class Run:
 
     def evaluate(self, episodes: int = 100, seed: int = 0, search: bool = True) -> Evaluation:
         """Measure the trained agent on fresh episodes."""
-        with self._runner() as runner:
-            return runner.evaluate(episodes, seed, search)
+        return evaluate(self, episodes, seed=seed, search=search)
 
     def configured(self) -> AbstractContextManager[None]:
         """Put the run's bindings in force, for code that reads them when it is called."""
@@ -95,17 +99,29 @@ class Run:
     @contextlib.contextmanager
     def _runner(self, trained: bool = True) -> Iterator[Runner]:
         config = _load_config([self.path], self._bindings)
-        needed = self._info["settings"].keys() & _NEEDED_TO_PLAY
-        if unbound := sorted(needed - essential_bindings(config.text).keys()):
-            raise PonderError(
-                f"{self.path} was trained with {', '.join(unbound)} passed in Python, which its "
-                "config does not hold. Bind them, or run the same Runner with resume=True."
-            )
+        in_python = self._missing_from(config)
+        self._refuse_without(in_python & _NEEDED_TO_PLAY)
+        in_python = {name for name in in_python if not name.startswith("Runner.")}
         with config.applied():
             runner = Runner(output_dir=None, seed=self.seed, resume=False)
             if trained:
                 runner._load_networks(self.path)
+            self._refuse_without(_wanted(in_python))
             yield runner
+            self._refuse_without(_wanted(in_python))  # Some are read only in play.
+
+    def _missing_from(self, config: Config) -> set[str]:
+        """List what its script passed or bound as objects, and `config` does not bind."""
+        arguments = [name for name in self._info["settings"] if name.startswith("Runner.")]
+        in_python = {*arguments, *self._info.get("python_bindings", ())}
+        return in_python - essential_bindings(config.text).keys()
+
+    def _refuse_without(self, names: set[str]) -> None:
+        if names:
+            raise PonderError(
+                f"{self.path} was trained with {', '.join(sorted(names))} passed in Python, which "
+                "its config does not hold. Bind them, or run the same Runner with resume=True."
+            )
 
 
 def load_run(path: Source, bindings: Sequence[str] = ()) -> Run:
@@ -127,12 +143,17 @@ def train(
     Gin's global state is the same afterwards as before, and has no effect on the run.
     """
     sources = _as_list(config)
-    if resume and output_dir is None and _is_run(sources[0]):
+    if resume and output_dir is None and sources and _is_folder(sources[0]):
         output_dir = sources[0]
+        RunFolder(Path(output_dir).expanduser()).info()  # Refuses a folder that holds no run.
     seeding = [] if seed is None else [f"Runner.seed = {seed}"]
     loaded = _load_config(sources, [*_as_list(bindings), *seeding])
     if not (resume or summarise(loaded.text).keys() - {"Runner.seed"}):
         raise PonderError(f"{sources[0]} is empty: it binds nothing.")
+    for source in () if resume else filter(_is_run, sources):
+        if missing := ", ".join(sorted(Run(source)._missing_from(loaded))):
+            message = f"{source} had {missing} passed in Python. This run gets the defaults."
+            warnings.warn(message, PonderWarning, stacklevel=2)
     given = {} if output_dir is None else {"output_dir": output_dir}
     with loaded.applied():
         runner = Runner(resume=resume, **given)  # type: ignore[arg-type]
@@ -163,13 +184,21 @@ def evaluate(
 @contextlib.contextmanager
 def open_runner(source: Source, bindings: Sequence[str], seed: int) -> Iterator[Runner]:
     """Set up a run or a config for play, with its bindings in force meanwhile."""
-    if _is_run(source) or (Path(source).is_dir() and source not in shipped_configs()):
-        own = source._bindings if isinstance(source, Run) else []
-        with Run(source, [*own, *_as_list(bindings)])._runner() as runner:
-            yield runner
-    else:
-        with _load_config([source], _as_list(bindings)).applied():
-            yield Runner(output_dir=None, seed=seed, resume=False)
+    bindings = [*(source._bindings if isinstance(source, Run) else ()), *_as_list(bindings)]
+    with contextlib.ExitStack() as exits:
+        if _is_folder(source):
+            runner = exits.enter_context(Run(source, bindings)._runner())
+        else:
+            exits.enter_context(_load_config([source], bindings).applied())
+            runner = Runner(output_dir=None, seed=seed, resume=False)
+        yield runner
+        Audit.of_play(bindings).warn()
+
+
+def _wanted(names: set[str]) -> set[str]:
+    """Pick the bindings whose class or function has been called. A trainer's are not, in play."""
+    asked = {str(call._replace(scope=())) for call in gin_state.asked()}
+    return {name for name in names if name.rpartition("/")[2] in asked}
 
 
 def _load_config(sources: Sequence[Source], bindings: Sequence[str]) -> Config:
@@ -182,6 +211,12 @@ def _load_config(sources: Sequence[Source], bindings: Sequence[str]) -> Config:
 
 def _is_run(source: Source) -> bool:
     return RunFolder(Path(source).expanduser()).holds_run()
+
+
+def _is_folder(source: Source) -> bool:
+    """Tell a run folder, even one that lacks files, from a config."""
+    is_dir = Path(source).expanduser().is_dir()
+    return _is_run(source) or (is_dir and source not in shipped_configs())
 
 
 def _as_list(given: Any) -> list[Any]:

@@ -190,7 +190,64 @@ def test_a_run_made_from_python_objects_never_reopens_as_another():
 def test_a_mistake_that_shows_in_the_first_epoch_leaves_the_folder_free():
     with pytest.raises(EpisodeError, match="GB of memory"):
         train("run", 1, "Runner.n_envs = 5000", "StochasticMCTSAgent.n_passes = 300000")
-    assert len(train().metrics) == 3
+    assert not Path("run").exists() and len(train().metrics) == 3
+
+
+@gin.configurable
+class FailingLogger(Logger):
+    def begin(self, output_dir, n_epochs, history):
+        raise PonderError("It cannot log.")
+
+
+@gin.configurable
+class NoLogger:
+    pass
+
+
+@gin.configurable
+def failing_target(episode):
+    raise PonderError("It has no target.")
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    "binding",
+    [
+        "Runner.logger_classes = [@RandomAgent]",
+        "Runner.logger_classes = [@NoLogger]",
+        "Runner.logger_classes = [@FailingLogger]",
+        "LocalBatchStepper.n_threads = 0",
+    ],
+)
+def test_a_resume_that_cannot_start_leaves_the_run_as_it_was(binding):
+    train("run", 1)
+    with Path("run/metrics.jsonl").open("a") as file:
+        file.write('{"epoch": 1}\n')  # As after a kill, the log is ahead of the checkpoint.
+    before = contents("run")
+    with pytest.raises(PonderError):
+        train("run", 600, binding, resume=True)
+    assert contents("run") == before
+    assert len(train("run", 2, resume=True).metrics) == 2
+
+
+def test_a_failed_start_removes_what_its_loggers_made_and_nothing_else():
+    Path("empty").mkdir()
+    bindings = ["SupervisedTrainer.target = (@failing_target, @target_action_histogram)"]
+    bindings += ["Runner.logger_classes = [@TensorBoardLogger]"]
+    for folder in ("empty", "empty/new/run", None):
+        with pytest.raises(PonderError, match="no target"):
+            train(folder, 1, *bindings)
+    assert list(Path().rglob("*")) == [Path("empty")]
+
+
+def test_a_damaged_run_json_is_named():
+    path = train("run", 1).path / "run.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"import_paths": None}))
+    with pytest.raises(PonderError, match="damaged: its import_paths is None"):
+        ponder.evaluate("run")
 
 
 def test_a_run_is_found_from_home_and_after_a_change_of_folder(monkeypatch, tmp_path):
@@ -242,7 +299,8 @@ def test_a_stored_run_opens_whole_and_resumes(stored):
     env = run.env()
     assert testing.run_with_network(run.agent().solve(env), network).return_ >= 5
     assert isinstance(run.agent(search=False), agents.PolicyAgent)
-    resumed = ponder.train(run, bindings="Runner.n_epochs = 3", resume=True, quiet=True)
+    with pytest.warns(PonderWarning, match="was never called"):  # It binds two trainers.
+        resumed = ponder.train(run, bindings="Runner.n_epochs = 3", resume=True, quiet=True)
     assert resumed.metrics[2]["loss"] == pytest.approx(expected["next_loss"], rel=1e-3)
 
 
