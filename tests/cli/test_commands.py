@@ -5,11 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gin
 import pytest
 
+import ponder
 from ponder.cli import main
 from ponder.config import shipped_configs
-from ponder.errors import EpisodeError
+from ponder.errors import EpisodeError, PonderError
 from tests.helpers import run_python
 
 
@@ -57,13 +59,18 @@ def test_evaluate_json_is_one_object_whatever_the_agent_prints():
         ("train gymnasium_mcts -pmake.id='Pendulum-v1'", "cannot search Box"),
         ("train gymnasium_mcts -pmake.id='Nope-v0'", "Cannot make 'Nope-v0'"),
         ("train cartpole_dummy -pRunner.env_class=@make", "missing 1 required"),
-        ("train cartpole_dummy -pRunner.agent_class=@CartPole", "must make an agent"),
+        ("train cartpole_dummy -pRunner.agent_class=@CartPole", "wrong kind of thing for Runner"),
         ("train cartpole_dummy -pStochasticMCTSAgent.graph_mode='False'", "True or False"),
         ("train cartpole_mcts -pmlp.activation='rleu'", "rleu"),
         ("train cartpole_mcts -pAdamW.weight_decy=1", "Did you mean 'weight_decay'"),
         ("train cartpole_mcts -pevaluation/StochasticMCTSAgent.n_passes=0", "n_passes must be"),
         ("train cartpole_dummy -pevaluation/Runner.n_envs=1", "would be ignored"),
         ("train cartpole_dummy -pmlp.hidden_sizes={[1]:2}", "unhashable"),
+        ("train cartpole_dummy -pRunner.n_envs=10000000", "at most 1,000,000"),
+        ("train cartpole_dummy -pStochasticMCTSAgent.seed=-1", "must be at least 0"),
+        ("train cartpole_mcts -pAdam.beta_1='high'", "must be a number"),
+        ("train cartpole_dummy -pLocalBatchStepper.n_threads=0", "n_threads must be"),
+        ("train cartpole_dummy -pLocalBatchStepper.device='' --output-dir=a/b", "device must be"),
         ("trace cartpole_dummy -o a.png", "use .html"),
         ("evaluate cartpole_dummy --episodes=0 --video=a.gif", "episodes must be"),
         ("evaluate .", "not a run folder"),
@@ -78,6 +85,50 @@ def test_a_mistake_exits_2_with_its_cause_and_leaves_nothing(command, message, c
     out, err = capsys.readouterr()
     assert message in err and "configurable" not in err and not out
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "commands"),
+    [
+        ("run.json", ["evaluate run", "train run --resume", "plot run -o a.png"]),
+        ("run.json", ["train cartpole_dummy --output-dir=run --resume"]),
+        ("config.gin", ["evaluate run", "train run --resume", "plot run -o a.png"]),
+        ("metrics.jsonl", ["plot run -o a.png"]),
+    ],
+)
+def test_a_run_folder_that_lacks_a_file_exits_2(name, commands, capsys):
+    assert main(["train", "cartpole_dummy", "--output-dir=run", "-pRunner.n_epochs=1"]) == 0
+    Path("run", name).unlink()
+    for command in commands:
+        assert main(command.split()) == 2
+        assert f"has no {name}" in capsys.readouterr().err
+
+
+@gin.configurable
+def refuse():
+    raise PonderError("That is no way to step.")
+
+
+def test_a_mistake_exits_2_through_any_number_of_steppers(monkeypatch, capsys):
+    @gin.configurable
+    def play_inner_batch(*args):
+        try:
+            refuse()
+        except PonderError as error:
+            raise EpisodeError(str(error)) from error
+
+    monkeypatch.setattr("ponder.envs.CartPole.step_info", play_inner_batch)
+    assert main(["train", "cartpole_dummy"]) == 2
+    assert capsys.readouterr().err.endswith("That is no way to step.\n")
+
+
+def test_a_closed_pipe_is_no_error_and_the_run_goes_on():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "ponder", "train", "cartpole_dummy", "--output-dir=run"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, check=True)
+    os.close(writer)
+    assert b"Error" not in done.stderr and len(ponder.load_run("run").metrics) == 3
 
 
 def test_a_fault_in_an_env_keeps_its_traceback(monkeypatch):
