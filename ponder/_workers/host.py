@@ -13,7 +13,7 @@ import gin
 
 from ponder import _notice
 from ponder._workers.ownership import own_as_worker
-from ponder._workers.pickling import GinState, dumps
+from ponder._workers.pickling import GinState, dumps, gin_calls, n_gin_calls, note_gin_calls
 from ponder.errors import WorkerError
 
 
@@ -23,6 +23,13 @@ class Failure(NamedTuple):
     errors: list[bytes | None]
     summary: str
     traceback: str
+
+
+class WithGinCalls(NamedTuple):
+    """A result, and what the worker has asked of gin, so that no binding is taken for unused."""
+
+    result: Any
+    calls: list[tuple[str, str, str]]
 
 
 def start_message(factory: Callable[[], Any], what: str) -> bytes:
@@ -40,6 +47,9 @@ def call_message(method: str, *args: Any) -> bytes:
 def read_reply(reply: bytes, worker_name: str) -> Any:
     """Return a call's result, or raise its exception with the worker's traceback."""
     result = pickle.loads(reply)
+    if type(result) is WithGinCalls:
+        note_gin_calls(result.calls)
+        return result.result
     if type(result) is not Failure:
         return result
     error, cause = map(_try_loading, result.errors)
@@ -54,6 +64,7 @@ class Host:
     def __init__(self) -> None:
         self._object: Any = None
         self._scope: list[str] = []
+        self._n_gin_calls = 0
 
     def handle(self, message: bytes, *attachments: bytes) -> bytes:
         """Answer one message. `attachments` are further, pickled arguments."""
@@ -64,6 +75,8 @@ class Host:
             method, args = pickle.loads(message)
             with gin.config_scope(self._scope) if self._scope else contextlib.nullcontext():
                 result = getattr(self._object, method)(*args, *map(pickle.loads, attachments))
+            if self._n_gin_calls != (n_calls := n_gin_calls()):
+                result, self._n_gin_calls = WithGinCalls(result, gin_calls()), n_calls
             return _quick_dumps(result, f"The result of {method}")
         except Exception as error:
             errors = [_try_dumping(part) for part in (error, error.__cause__)]

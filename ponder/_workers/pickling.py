@@ -59,6 +59,23 @@ class GinState(NamedTuple):
         internals._CONFIG.update(self.bindings)
 
 
+def gin_calls() -> list[tuple[str, str, str]]:
+    """List the scope, configurable and parameter of each argument that gin was left to give."""
+    return [(*key, name) for key, own in internals._OPERATIVE_CONFIG.items() for name in own]
+
+
+def n_gin_calls() -> int:
+    """Count them, which is quick enough for every env step."""
+    return sum(map(len, internals._OPERATIVE_CONFIG.values()))
+
+
+def note_gin_calls(calls: list[tuple[str, str, str]]) -> None:
+    """Add the bindings that a worker used to this process's operative config."""
+    for scope, selector, name in calls:
+        if name in (bound := internals._get_bindings(selector, scope.split("/"))):
+            internals._OPERATIVE_CONFIG.setdefault((scope, selector), {})[name] = bound[name]
+
+
 def _portable(value: Any, what: str) -> Any:
     if _is_literal(value):
         return value

@@ -9,6 +9,7 @@ from typing import Any, Self
 from ponder.errors import PonderError, require_count
 
 Factory = Callable[[], Any]
+MAX_ENVS = 1_000_000
 
 
 @dataclasses.dataclass

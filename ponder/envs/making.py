@@ -28,7 +28,7 @@ def make(
     id: str,
     *,
     wrappers: Sequence[Callable[[Any], Any]] = (),
-    constants: Sequence[str] = (),
+    constants: str | Sequence[str] = (),
     cloning: bool = True,
     **kwargs: Any,
 ) -> Any:

@@ -17,9 +17,9 @@ from ponder.networks.encoding import encoded_signature
 def mlp(
     network_signature: NetworkSignature,
     hidden_sizes: Sequence[int] = (64, 64),
-    activation: str = "relu",
+    activation: Any = "relu",
     value_scale: float = 1.0,
-    head_initializer: str = "glorot_uniform",
+    head_initializer: Any = "glorot_uniform",
 ) -> Any:
     """Dense layers over the flattened inputs, with one linear head for each output.
 
@@ -41,12 +41,12 @@ def mlp(
 def convnet(
     network_signature: NetworkSignature,
     filters: Sequence[int] = (32, 32),
-    kernel_size: int = 3,
-    strides: int = 1,
+    kernel_size: int | Sequence[int] = 3,
+    strides: int | Sequence[int] = 1,
     hidden_sizes: Sequence[int] = (128,),
-    activation: str = "relu",
+    activation: Any = "relu",
     value_scale: float = 1.0,
-    head_initializer: str = "glorot_uniform",
+    head_initializer: Any = "glorot_uniform",
     padding: str = "same",
 ) -> Any:
     """Convolutions over each image, [height, width] or [height, width, channels].
@@ -91,9 +91,9 @@ def _heads(
     features: list[Any],
     signature: NetworkSignature,
     hidden_sizes: Sequence[int],
-    activation: str,
+    activation: Any,
     value_scale: float,
-    head_initializer: str,
+    head_initializer: Any,
 ) -> Any:
     require_range("value_scale", value_scale, 1e-12)
     if not isinstance(hidden_sizes, Sequence):

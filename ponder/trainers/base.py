@@ -61,6 +61,7 @@ class ReplayTrainer(Trainer):
         require_count("n_steps_per_epoch", n_steps_per_epoch)
         self.replay = replay_class(row_signature)
         self._batch_size, self._n_steps = batch_size, n_steps_per_epoch
+        self._given_seed = seed
         if seed is not None:
             self.reseed(seed)
 

@@ -58,7 +58,7 @@ class MuZeroTrainer(Trainer):
         self._n_unrolled, self._horizon, self._discount = n_unrolled, n_steps, discount
         self._n_reanalysed, self._replay_class = n_reanalysed, replay_class
         self._batch_size, self._n_steps = batch_size, n_steps_per_epoch
-        self._seed = seed
+        self._given_seed = seed
 
     def join(self, agent: Any, network: Any, model_network: Any) -> None:
         """Take on the agent's network too, which is None if it has none. Call this first."""
@@ -85,8 +85,8 @@ class MuZeroTrainer(Trainer):
             raise PonderError("Priorities are errors in a value, and this agent predicts none.")
         self._reanalyser = Reanalyser(agent, signature) if self._n_reanalysed and searched else None
         self._rng = np.random.default_rng()
-        if self._seed is not None:
-            self.reseed(self._seed)
+        if self._given_seed is not None:
+            self.reseed(self._given_seed)
 
     def reseed(self, seed: int) -> None:
         own, for_replay = derive_seeds(seed, n=2)

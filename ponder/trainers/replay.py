@@ -43,7 +43,7 @@ class Replay:
         *self._columns, self._n_following = arrays
         shares = zip(*(np.split(array, n_buckets) for array in arrays), strict=True)
         self._rings = list(map(Ring, shares))
-        self._rng = np.random.default_rng(seed)
+        self._given_seed, self._rng = seed, np.random.default_rng(seed)
 
     def __len__(self) -> int:
         return sum(ring.size for ring in self._rings)

@@ -11,7 +11,7 @@ import numpy as np
 from ponder.config.loading import Source
 from ponder.errors import PonderError, suggestion
 from ponder.runner import Run
-from ponder.runner.folder import essential_bindings
+from ponder.runner.settings import essential_bindings
 
 MAX_LABEL_BINDINGS = 2
 
