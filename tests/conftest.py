@@ -6,6 +6,8 @@ from hypothesis import settings
 
 # Numba reads this as it is imported.
 os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")
+# Runs in this process then round as those of the command do.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
 # Seeded, and with no deadline: a first call may have to compile.
 settings.register_profile("ponder", derandomize=True, deadline=None, max_examples=40)

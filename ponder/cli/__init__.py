@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ponder._notice import announcing_compilation
+from ponder._workers.ownership import own_as_command
 from ponder.cli.arguments import build_parser
 from ponder.cli.streams import outliving_readers
 from ponder.errors import EpisodeError, PonderError, PonderWarning, WorkerError
@@ -19,6 +20,8 @@ USAGE_ERROR = 2
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
+    if argv is None:  # With arguments, it was called by a program whose process this is.
+        own_as_command()
     with outliving_readers():
         return _run(build_parser().parse_args(argv))
 
