@@ -13,7 +13,7 @@ from ponder.errors import PonderError, require_count
 from ponder.networks import TrainableNetwork
 from ponder.networks.base import Batch, IndependentBatches
 from ponder.planners.sampling import action_probabilities
-from ponder.trainers.replay import Replay
+from ponder.trainers.replay import Replay, make_replay
 from ponder.trainers.targets import Target
 
 
@@ -59,7 +59,7 @@ class ReplayTrainer(Trainer):
         super().__init__(network_signature)
         require_count("batch_size", batch_size)
         require_count("n_steps_per_epoch", n_steps_per_epoch)
-        self.replay = replay_class(row_signature)
+        self.replay = make_replay(replay_class, row_signature)
         self._batch_size, self._n_steps = batch_size, n_steps_per_epoch
         self._given_seed = seed
         if seed is not None:

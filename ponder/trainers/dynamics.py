@@ -51,13 +51,12 @@ class DynamicsTrainer(ReplayTrainer):
         steps, actions = episode.transition_batch, self.network_signature.actions
         n = len(steps.reward)
         before, after = steps.observation.reshape(n, -1), steps.next_observation.reshape(n, -1)
+        # Unsigned integers would wrap around where an observation falls.
+        change = np.subtract(after, before, dtype=np.result_type(before, np.float32))
         taken = actions.for_network(np.array([actions.encode(a) for a in steps.action]))
         inputs = {"observation": before, "action": taken, "member": self._draws(n)}
         endings = steps.done & (not episode.truncated)
-        targets = {
-            "mean": np.column_stack([after - before, steps.reward]),
-            "ending": endings[:, None],
-        }
+        targets = {"mean": np.column_stack([change, steps.reward]), "ending": endings[:, None]}
         self.replay.add((inputs, targets), episode)
         if len(self._held_out) < N_HELD_OUT:
             self._held_out.append([before, taken, after])

@@ -9,13 +9,13 @@ import numpy as np
 from ponder.data import Episode, LatentSignature, TensorSignature, nested
 from ponder.data.nested import Nest
 from ponder.data.signatures import VALUE
-from ponder.errors import PonderError, require_count, require_range
+from ponder.errors import PonderError, require_callable, require_count, require_range
 from ponder.networks.base import Batch, IndependentBatches
 from ponder.networks.unrolled import UnrolledNetwork
 from ponder.streams import derive_seeds
 from ponder.trainers.base import Trainer
 from ponder.trainers.reanalysis import N_SEATS, Reanalyser
-from ponder.trainers.replay import Replay, UniformReplay
+from ponder.trainers.replay import Replay, UniformReplay, make_replay
 from ponder.trainers.td import n_step_rows, n_step_signature
 
 
@@ -55,6 +55,7 @@ class MuZeroTrainer(Trainer):
         require_count("n_reanalysed", n_reanalysed, minimum=0)
         require_count("batch_size", batch_size)
         require_count("n_steps_per_epoch", n_steps_per_epoch)
+        require_callable("replay_class", replay_class)
         self._n_unrolled, self._horizon, self._discount = n_unrolled, n_steps, discount
         self._n_reanalysed, self._replay_class = n_reanalysed, replay_class
         self._batch_size, self._n_steps = batch_size, n_steps_per_epoch
@@ -80,7 +81,7 @@ class MuZeroTrainer(Trainer):
             "info": searched | {"action_mask": TensorSignature((signature.actions.n,), bool)},
         }
         self._info_keys = list(row["info"])
-        self.replay = self._replay_class(row)
+        self.replay = make_replay(self._replay_class, row)
         if self.replay.is_prioritized and None not in self._sources:
             raise PonderError("Priorities are errors in a value, and this agent predicts none.")
         self._reanalyser = Reanalyser(agent, signature) if self._n_reanalysed and searched else None

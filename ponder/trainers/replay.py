@@ -1,6 +1,7 @@
 """Replay buffers over nests of arrays."""
 
 from collections.abc import Callable
+from operator import length_hint
 from typing import Any
 
 import gin
@@ -9,8 +10,9 @@ from numpy.typing import NDArray
 
 from ponder.data import Episode, TensorSignature, nested
 from ponder.data.nested import Nest
-from ponder.errors import PonderError, require_count
-from ponder.trainers.ring import Ring, allocate
+from ponder.data.observations import object_array
+from ponder.errors import PonderError, require_callable, require_count
+from ponder.trainers.ring import Ring, allocate, cast_exactly
 
 Ids = NDArray[np.int64]
 # Every row also says how many more of its episode follow it.
@@ -23,8 +25,8 @@ class Replay:
     A row's id holds until more rows are added.
 
     Args:
-        signature: A nest of `TensorSignature` for one row. Text is not kept, and is
-            sampled as None.
+        signature: A nest of `TensorSignature` for one row. Values that do not fit its dtypes
+            are refused. Text and the like are kept in arrays of objects.
 
     Attributes:
         is_prioritized: Whether it has use for `set_errors`.
@@ -36,10 +38,8 @@ class Replay:
         require_count("n_buckets", n_buckets)
         require_count("capacity", capacity, minimum=n_buckets)
         self._signature = signature
-        self._kept = [tensor.is_numeric for tensor in nested.leaves(signature)]
-        columns = [tensor for tensor in nested.leaves(signature) if tensor.is_numeric]
         self._ring_size = capacity // n_buckets
-        arrays = allocate([*columns, _N_FOLLOWING], self._ring_size * n_buckets)
+        arrays = allocate([*nested.leaves(signature), _N_FOLLOWING], self._ring_size * n_buckets)
         *self._columns, self._n_following = arrays
         shares = zip(*(np.split(array, n_buckets) for array in arrays), strict=True)
         self._rings = list(map(Ring, shares))
@@ -54,8 +54,8 @@ class Replay:
 
     def add(self, rows: Nest, episode: Episode | None = None) -> Ids:
         """Add the consecutive steps of one episode, and return the ids of those kept."""
-        batches, bucket = self._kept_batches(rows), self._bucket(episode)
-        n_following = np.arange(len(np.atleast_1d(batches[0])))[::-1]
+        batches, bucket = self._batches(rows), self._bucket(episode)
+        n_following = np.arange(len(np.atleast_1d(batches[0])), dtype=_N_FOLLOWING.dtype)[::-1]
         return self._rings[bucket].add([*batches, n_following]) + bucket * self._ring_size
 
     def sample(self, batch_size: int) -> Nest:
@@ -75,13 +75,12 @@ class Replay:
 
     def take(self, ids: Ids) -> Nest:
         """Copy out rows. Each array's shape begins with that of `ids`."""
-        columns = (column.take(ids, axis=0) for column in self._columns)
-        leaves = [next(columns) if keep else None for keep in self._kept]
+        leaves = [column.take(ids, axis=0) for column in self._columns]
         return nested.rebuild(self._signature, leaves)
 
     def overwrite(self, ids: Ids, rows: Nest) -> None:
         """Change rows in place."""
-        for column, batch in zip(self._columns, self._kept_batches(rows), strict=True):
+        for column, batch in zip(self._columns, self._batches(rows), strict=True):
             column[ids] = batch
 
     def sequences(self, ids: Ids, length: int) -> tuple[Nest, NDArray[np.bool_]]:
@@ -123,15 +122,37 @@ class Replay:
         ]
         return np.concatenate(parts)
 
-    def _kept_batches(self, rows: Nest) -> list[Any]:
+    def _batches(self, rows: Nest) -> list[Any]:
         try:
             batches = nested.leaves_like(self._signature, rows)
         except ValueError as error:
             raise PonderError(f"The rows are not arranged as the buffer's are: {error}") from None
-        return [batch for batch, keep in zip(batches, self._kept, strict=True) if keep]
+        n = max(map(length_hint, batches))
+        return [_as_column(b, column, n) for b, column in zip(batches, self._columns, strict=True)]
 
     def _bucket(self, episode: Episode | None) -> int:
         return 0
+
+
+def _as_column(batch: Any, column: np.ndarray, n: int) -> np.ndarray:
+    if column.dtype == object and batch is None:
+        return np.full((n, *column.shape[1:]), None)
+    if column.dtype == object and column.ndim == 1 and isinstance(batch, list | tuple):
+        return object_array(batch)
+    return cast_exactly(batch, column.dtype, "An observation or target for the replay")
+
+
+def make_replay(replay_class: Callable[[Nest], Replay], signature: Nest) -> Replay:
+    """Make a trainer's buffer, or say what is wrong with its `replay_class`."""
+    require_callable("replay_class", replay_class)
+    rule = "replay_class must make a buffer such as UniformReplay from a row's signature"
+    try:
+        replay = replay_class(signature)
+    except TypeError as error:
+        raise PonderError(f"{rule}, but {replay_class!r:.80} failed: {error}") from error
+    if not all(hasattr(replay, method) for method in ("add", "draw", "take")):
+        raise PonderError(f"{rule}, but it made a {type(replay).__name__}.")
+    return replay
 
 
 @gin.configurable

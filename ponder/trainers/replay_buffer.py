@@ -8,7 +8,7 @@ import numpy as np
 
 from ponder.data import TensorSignature
 from ponder.errors import PonderError, require_count
-from ponder.trainers.ring import Ring, allocate
+from ponder.trainers.ring import Ring, allocate, cast_exactly
 
 __all__ = ["TransitionBuffer", "replay_buffer"]
 
@@ -92,13 +92,7 @@ class TransitionBuffer:
             numbers = np.asarray(given)
         except ValueError:
             raise PonderError(f"The rows of the batch's {key} differ in shape.") from None
-        if numbers.dtype.kind not in "biuf":
-            raise PonderError(f"The batch's {key} must hold numbers, not {given!r:.80}.")
-        with np.errstate(invalid="ignore"):
-            cast = numbers.astype(self._data[key].dtype, copy=False)
-        if cast.dtype.kind != "f" and (cast != numbers).any():
-            raise PonderError(f"The batch's {key} holds values that {cast.dtype} cannot.")
-        return cast
+        return cast_exactly(numbers, self._data[key].dtype, f"The batch's {key}")
 
 
 replay_buffer = TransitionBuffer

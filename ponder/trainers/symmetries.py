@@ -12,6 +12,7 @@ from ponder.data import NetworkSignature, nested
 from ponder.data.nested import Nest
 from ponder.data.signatures import zeros
 from ponder.errors import PonderError, require_flag
+from ponder.trainers.ring import cast_exactly
 
 
 class Symmetry(NamedTuple):
@@ -78,7 +79,10 @@ def apply_symmetries(symmetries: Sequence[Symmetry], inputs: Nest, targets: Nest
     """Rearrange the rows of a batch in place, by each symmetry in turn."""
     for index, (transform, actions) in enumerate(symmetries):
         rows = slice(index, None, len(symmetries))
-        nested.put(inputs, rows, nested.map_leaves(np.copy, transform(nested.take(inputs, rows))))
+        moved = nested.leaves_like(inputs, transform(nested.take(inputs, rows)))
+        copies = [np.copy(batch) for batch in moved]  # One part may be a view of another.
+        for leaf, batch in zip(nested.leaves(inputs), copies, strict=True):
+            leaf[rows] = cast_exactly(batch, leaf.dtype, "A symmetry's result")
         for target in nested.leaves(targets):
             if target.shape[1:] != (1,):
                 target[rows] = target[rows][:, actions]

@@ -1,19 +1,27 @@
 """TransitionBuffer, prioritised replay and sequences."""
 
 import copy
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
+from gymnasium.spaces import GraphInstance
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ponder.data import Episode, NetworkSignature, TensorSignature, Transition
-from ponder.errors import PonderError
+from ponder.errors import PonderError, PonderWarning
 from ponder.networks import KerasNetwork, mlp
+from ponder.runner.checkpoints import Checkpoints, read_state
 from ponder.trainers import BalancedReplay, PrioritizedReplay, SupervisedTrainer, UniformReplay
 from ponder.trainers.replay_buffer import TransitionBuffer, replay_buffer
 
-NUMBER = TensorSignature((), np.int64)
+NUMBER, TEXT = TensorSignature((), np.int64), TensorSignature((), object)
+every_replay = pytest.mark.parametrize(
+    "replay_class", [UniformReplay, BalancedReplay, PrioritizedReplay]
+)
+SOLVED = Episode(None, 0, solved=True)
 
 
 def batch(start, n):
@@ -72,7 +80,7 @@ def test_a_bad_batch_changes_nothing(bad, message):
     np.testing.assert_equal((buffer.get_all_data(), buffer._current_id), (batch(5, 3), 0))
 
 
-@pytest.mark.parametrize("replay_class", [UniformReplay, BalancedReplay, PrioritizedReplay])
+@every_replay
 @given(st.integers(2, 20), st.lists(st.integers(1, 12), min_size=1, max_size=8), st.integers(1, 6))
 def test_sequences_stay_within_their_episode(replay_class, capacity, lengths, length):
     replay = replay_class({"episode": NUMBER, "step": NUMBER}, capacity, seed=0)
@@ -135,3 +143,71 @@ def test_values_that_a_transition_buffer_would_change_are_refused(rewards, cause
     with pytest.raises(PonderError, match=cause):
         buffer.add_data(dict.fromkeys(buffer._data_key, np.ones((2, 1))) | {"reward": rewards})
     assert buffer.get_current_size() == 0
+
+
+@every_replay
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [
+        *[(np.uint8, value) for value in (0.125, 256, -1, np.nan)],
+        *[(bool, 2), (np.int32, 2**40), (np.float16, 1e6), (np.float32, 1e300), ("U1", "ab")],
+    ],
+)
+def test_a_later_row_that_does_not_fit_is_refused_and_changes_nothing(replay_class, dtype, value):
+    replay = replay_class((NUMBER, TensorSignature((), dtype)), 4)
+    ids = replay.add(([7], np.ones(1, dtype)), SOLVED)
+    with pytest.raises(PonderError, match="cannot: it would become"):
+        replay.add(([8], np.array([value])), SOLVED)
+    with pytest.raises(PonderError, match="cannot: it would become"):
+        replay.overwrite(ids, ([8], np.array([value])))
+    np.testing.assert_equal((len(replay), replay.take(ids)), (1, ([7], np.ones(1, dtype))))
+
+
+def test_values_of_another_dtype_that_fit_are_kept():
+    replay = UniformReplay((TensorSignature((), np.uint8), TensorSignature(())), 4)
+    rows = replay.take(replay.add((np.array([0.0, 255.0]), np.array([0.1, -np.inf]))))
+    np.testing.assert_equal(rows, ([0, 255], np.float32([0.1, -np.inf])))
+
+
+def through_a_checkpoint(state):
+    with tempfile.TemporaryDirectory() as folder:
+        (checkpoints := Checkpoints(Path(folder))).save(1, state, {})
+        return read_state(checkpoints.latest())
+
+
+ARRAYS = st.integers(0, 3).map(lambda n: np.arange(2 * n, dtype=np.float32).reshape(n, 2))
+OBSERVATIONS = st.recursive(
+    st.text(st.characters()) | ARRAYS | st.integers(0, 9).map(np.int8) | st.binary() | st.floats(),
+    lambda parts: (
+        st.lists(parts).map(tuple)
+        | st.dictionaries(st.integers(), parts)
+        | st.builds(GraphInstance, ARRAYS, ARRAYS, st.none())
+    ),
+    max_leaves=3,
+)
+
+
+@given(
+    st.sampled_from([UniformReplay, BalancedReplay, PrioritizedReplay]),
+    st.lists(st.lists(OBSERVATIONS, min_size=1, max_size=3), min_size=1, max_size=3),
+)
+def test_text_and_the_like_come_back_exactly_through_a_checkpoint(replay_class, episodes):
+    replay, twin = (replay_class({"a": TEXT, "b": NUMBER}, 6, seed=0) for _ in range(2))
+    given = []
+    for episode in [["x"], ["x" * 50 + "\0"], *episodes]:
+        replay.add({"a": episode, "b": len(given) + np.arange(len(episode))}, SOLVED)
+        given += episode
+    twin.set_state(through_a_checkpoint(replay.get_state()))
+    for rows in (replay.sample(20), twin.sample(20)):
+        assert repr(rows["a"].tolist()) == repr([given[number] for number in rows["b"]])
+
+
+def test_objects_that_a_checkpoint_cannot_hold_or_did_not_hold_are_reported():
+    replay = UniformReplay((TEXT, NUMBER), 4)
+    ids = replay.add(([object()], [7]))
+    with pytest.warns(PonderWarning, match="not object.*resume as None"):
+        state = through_a_checkpoint(replay.get_state())
+    del state["rings"][0]["objects"]  # The first release stored the numbers alone.
+    with pytest.warns(PonderWarning, match="only the numbers"):
+        replay.set_state(state)
+    assert [part.tolist() for part in replay.take(ids)] == [[None], [7]]

@@ -1,14 +1,17 @@
 from functools import partial
 
+import gymnasium
 import numpy as np
 import pytest
+from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ponder import trainers
-from ponder.data import Episode, NetworkSignature, TensorSignature, Transition
+from ponder import agents, envs, planners, trainers
+from ponder.data import DynamicsSignature, Episode, NetworkSignature, TensorSignature, Transition
 from ponder.errors import PonderError
-from ponder.networks import DummyNetwork, KerasNetwork, mlp
+from ponder.networks import DummyNetwork, KerasNetwork, TrainableNetwork, mlp
+from ponder.runner import Runner
 from ponder.trainers import BalancedReplay, SupervisedTrainer, TDTrainer, UniformReplay, targets
 from ponder.trainers.ring import Ring
 
@@ -159,3 +162,63 @@ def test_symmetries_and_only_solved_decide_what_is_trained_on():
     with pytest.raises(PonderError, match="does not fit the observations"):
         wide = NetworkSignature(TensorSignature((2, 3)), heads)
         trainers.SupervisedTrainer(wide, symmetries=symmetries)
+
+
+class Words(gymnasium.Env):
+    observation_space, action_space = spaces.Text(9), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.text = "x"
+        return self.text, {}
+
+    def step(self, action):
+        self.text += "ab"[action]
+        return self.text, float(action), len(self.text) > 3, False, {}
+
+
+@pytest.mark.parametrize("trainer_class", [SupervisedTrainer, TDTrainer])
+def test_a_network_trains_on_the_text_that_it_predicts_from_even_after_a_resume(trainer_class):
+    trained_on = []
+
+    class Reader(TrainableNetwork):
+        params = (np.zeros(1),)
+
+        def predict(self, inputs):
+            return np.array([[text.count("b")] for text in inputs], float)
+
+        def train(self, batches):
+            trained_on.append([batch[0].tolist() for batch in batches])
+            return {}
+
+    rater = planners.ValueNetworkNewLeafRater
+    agent = partial(agents.StochasticMCTSAgent, 2, new_leaf_rater_class=rater)
+    parts = lambda: envs.cloneable(Words()), agent, Reader, partial(trainer_class, batch_size=4)
+    for name, n_epochs, resume in (("whole", 2, False), ("cut", 1, False), ("cut", 2, True)):
+        Runner(name, *parts, n_envs=2, n_epochs=n_epochs, seed=0, resume=resume).run(quiet=True)
+    assert {len(text) for batch in trained_on[1] for text in batch} == {1, 2, 3}
+    assert trained_on[:2] == trained_on[2:]
+
+
+def test_the_change_in_an_observation_of_unsigned_integers_may_be_negative():
+    signature = DynamicsSignature(spaces.Box(0, 9, (1,)), spaces.Discrete(2))
+    steps = Transition(np.uint8([[5]]), [0], np.zeros(1), np.ones(1, bool), np.uint8([[3]]), {})
+    (trainer := trainers.DynamicsTrainer(signature)).add_episode(Episode(steps, 0))
+    assert trainer.replay.sample(1)[1]["mean"].tolist() == [[-2, 0]]
+
+
+def test_a_symmetry_whose_result_does_not_fit_the_dtype_is_refused():
+    halve = trainers.Symmetry(lambda batch: batch / 2, [0])
+    trainer = SupervisedTrainer(SIGNATURE, targets.target_return, seed=0, symmetries=[halve])
+    trainer.add_episode(episode_of([1, 1]))
+    with pytest.raises(PonderError, match=r"symmetry's result holds 0\.5"):
+        trainer._batch(None)
+
+
+@pytest.mark.parametrize("trainer_class", [SupervisedTrainer, TDTrainer])
+@pytest.mark.parametrize(
+    "wrong", ["UniformReplay", None, UniformReplay(STATE), trainers.TransitionBuffer, DummyNetwork]
+)
+def test_a_wrong_replay_class_is_refused(trainer_class, wrong):
+    with pytest.raises(PonderError, match="replay_class must"):
+        trainer_class(SIGNATURE, replay_class=wrong)
