@@ -1,5 +1,6 @@
 """The agent interface, and the episode loop."""
 
+import collections
 import copy
 import inspect
 import math
@@ -12,7 +13,7 @@ from gymnasium import Space
 
 from ponder.agents.callbacks import hooks
 from ponder.data import nested
-from ponder.data.episodes import Episode, Transition, as_reward, sides
+from ponder.data.episodes import Episode, Transition, as_step, sides
 from ponder.data.observations import ObservationStacker
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import NetworkSignature
@@ -22,6 +23,7 @@ from ponder.envs.stack import keeps_observations, layers_of, turn_reader
 from ponder.errors import PonderError, require_callables, require_count
 
 CallbackClasses = Sequence[Callable[[], Any]]
+_CONTAINERS = (list, dict, tuple, set, bytearray, collections.deque)
 
 
 class Agent:
@@ -43,14 +45,14 @@ class Agent:
         self.env: Any = None
         self._given_action_space = action_space
         self.action_space: Any = action_space
-        self.rng = np.random.default_rng(seed)
+        self.rng = _generator_from(seed)
         self.callbacks = [callback_class() for callback_class in callback_classes]
         for callback in self.callbacks:
             callback.agent = self
 
     def reseed(self, seed: int) -> None:
         """Restart the agent's random stream."""
-        self.rng = np.random.default_rng(seed)
+        self.rng = _generator_from(seed)
 
     def network_signature(
         self, observation_space: Space[Any], action_space: Space[Any]
@@ -126,7 +128,7 @@ class OnlineAgent(Agent):
         observations, steps = [stacker.copy(observation)], []
         yield from self._generator("reset", self.reset(env, observation))
         for hook in hooks(self.callbacks, "on_episode_begin"):
-            hook(env, observation, epoch)
+            hook(env, _copy(observation), epoch)
 
         step_hooks = hooks(self.callbacks, "on_real_step")
         to_play = turn_reader(env)
@@ -140,27 +142,30 @@ class OnlineAgent(Agent):
                         f"not {decision!r:.200}."
                     )
                 action, agent_info = decision
+                # Copied first: a step may change its action, and buffers that these refer to.
+                action, kept_info = _copy(action), _copy_info(agent_info or {})
+                shown_infos = [agent_info and _copy_info(agent_info) for _ in step_hooks]
                 mover, start = to_play and to_play(), time.perf_counter()
-                observation, reward, terminated, truncated, info = env.step(action)
+                observation, reward, terminated, truncated, info = as_step(env.step(_copy(action)))
                 self.env_seconds += time.perf_counter() - start
-                if not math.isfinite(reward := as_reward(reward)):
+                if not math.isfinite(reward):
                     raise PonderError(f"The env returned a NaN or infinite reward: {reward}.")
                 self._steps_left -= 1
-                done = bool(terminated or truncated or not self._steps_left)
+                done = terminated or truncated or not self._steps_left
                 observations.append(stacker.copy(observation))
-                kept_info = {key: _copy(value) for key, value in (agent_info or {}).items()}
                 if to_play:
                     kept_info["to_play"] = mover
                     kept_info["next_to_play"] = mover if terminated else to_play()
-                steps.append((_copy(action), reward, done, kept_info))
+                steps.append((action, reward, done, kept_info))
                 for hook in step_hooks:
-                    hook(agent_info, action, observation, reward, done)
+                    hook(shown_infos.pop(), _copy(action), _copy(observation), reward, done)
         finally:
             self._steps_left = NO_LIMIT
+        batch = _stack_steps(stacker.stack(observations), steps)
+        episode = finished_episode(batch, info, terminated)  # Before a callback can change info.
         for hook in hooks(self.callbacks, "on_episode_end"):
             hook()
-
-        return finished_episode(_stack_steps(stacker.stack(observations), steps), info, terminated)
+        return episode
 
     def _reset_env(self, env: Any) -> Any:
         seed, self._env_seed = self._env_seed, None
@@ -191,11 +196,22 @@ def _restore(env: Any, state: Any) -> Any:
     raise PonderError("init_state needs an env with restore_state: see ponder.envs.cloneable.")
 
 
+def _generator_from(seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise PonderError(f"seed must be an integer of at least 0, not {seed!r:.80}.") from None
+
+
+def _copy_info(agent_info: dict[str, Any]) -> dict[str, Any]:
+    return {key: _copy(value) for key, value in agent_info.items()}
+
+
 def _copy(value: Any) -> Any:
-    """Keep what an agent returned safe from its later changes."""
+    """Keep a value safe from later changes by the agent, the env or a callback."""
     if isinstance(value, np.ndarray):
         return value.copy()
-    return copy.deepcopy(value) if isinstance(value, list | dict | tuple) else value
+    return copy.deepcopy(value) if isinstance(value, _CONTAINERS) else value
 
 
 def _stack_steps(observations: Any, steps: list[tuple[Any, ...]]) -> Transition:

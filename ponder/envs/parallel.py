@@ -13,8 +13,9 @@ import numpy as np
 from ponder._workers.host import start_message
 from ponder._workers.pool import Pool
 from ponder._workers.processes import ProcessBackend
-from ponder.data.episodes import as_reward
+from ponder.data.episodes import as_step
 from ponder.envs.gym_adapter import GymAdapter, is_gym_env
+from ponder.envs.model_env import reset_env
 from ponder.envs.registrations import WithRegistrations
 from ponder.envs.rendering import default_render_mode, quiet_pygame
 from ponder.errors import PonderError, episode_error, require_callables, require_count
@@ -48,12 +49,11 @@ class _Seat:
         return self._env.observation_space, self._env.action_space
 
     def reset(self, seed: int | None) -> Any:
-        return self._env.reset(seed=seed)[0]
+        return reset_env(self._env, seed)
 
     def step(self, action: Any) -> tuple[Any, float, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self._env.step(action)
-        done = bool(terminated or truncated)
-        return observation, as_reward(reward), done, {**info, "truncated": bool(truncated)}
+        observation, reward, terminated, truncated, info = as_step(self._env.step(action))
+        return observation, reward, terminated or truncated, {**info, "truncated": truncated}
 
     def render(self) -> np.ndarray:
         default_render_mode(self._env, "rgb_array")
@@ -190,8 +190,11 @@ class ParallelWrapperDummy(_ParallelWrapper):
             self._seats.append(_Seat(creator, index))
 
     def _call(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> list[Any]:
-        # Copied, as they would be by a pipe: an env may reuse its arrays.
-        return [copy.deepcopy(self._seats[i].run(method, *args)) for i, args in arguments.items()]
+        # Copied, as they would be by a pipe: an env may change its action, and reuse its arrays.
+        return [
+            copy.deepcopy(self._seats[index].run(method, *map(copy.deepcopy, args)))
+            for index, args in arguments.items()
+        ]
 
     def _stop(self) -> None:
         for seat in self._seats:

@@ -264,3 +264,68 @@ def test_a_plug_in_that_is_no_generator_is_told_so():
 
     with pytest.raises(PonderError, match=r"Plain\.act must be a generator"):
         solve(Plain(), CartPole())
+
+
+class Thrifty(gymnasium.Env):
+    """Rescales its action in place, and reuses its observation and its info."""
+
+    observation_space, action_space = spaces.Box(0, 9, (1,)), spaces.Box(-1, 1, (1,))
+
+    def __init__(self):
+        self.observation, self.info = np.zeros(1, np.float32), {}
+
+    def reset(self, *, seed=None, options=None):
+        self.observation[:], self.info["solved"] = 0, False
+        return self.observation, self.info
+
+    def step(self, action):
+        action *= 10
+        self.observation += 1
+        self.info["solved"] = self.observation[0] == 3
+        return self.observation, 0.0, self.info["solved"], False, self.info
+
+
+def test_neither_an_env_nor_a_callback_can_change_what_happened():
+    seen = []
+
+    class Steady(agents.OnlineAgent):
+        action = np.float32([0.5])
+
+        def act(self, observation):
+            return self.action, {"saw": observation, "chose": self.action}
+            yield
+
+    class Scribbler(agents.AgentCallback):
+        def on_real_step(self, agent_info, action, observation, reward, done):
+            action[:] = observation[:] = agent_info["chose"][:] = -1
+
+        def on_episode_end(self):
+            self.agent.env.reset()
+
+    class Keeper(agents.AgentCallback):
+        def on_real_step(self, agent_info, action, observation, reward, done):
+            seen.append([agent_info["saw"], action, observation])
+
+    agent = Steady(callback_classes=[Scribbler, Keeper])
+    episode = testing.run_without_suspensions(agent.solve(Thrifty(), time_limit=5))
+    steps, expected = episode.transition_batch, [[[t], [0.5], [t + 1]] for t in range(3)]
+    recorded = np.stack([steps.observation, steps.action, steps.next_observation], axis=1)
+    assert recorded.tolist() == np.array(seen).tolist() == expected and episode.solved
+    np.testing.assert_equal(steps.agent_info, {"saw": steps.observation, "chose": steps.action})
+
+
+def test_a_step_that_gives_four_values_is_explained():
+    class Old(Thrifty):
+        def step(self, action):
+            return self.observation, 0.0, True, {}
+
+    with pytest.raises(PonderError, match="step gave 4 values, but must give five"):
+        testing.run_without_suspensions(agents.RandomAgent().solve(Old()))
+
+
+@every_agent
+@pytest.mark.parametrize("seed", [-1, 0.5, "1"])
+def test_a_bad_seed_is_refused(agent_class, seed):
+    for use in (lambda: agent_class(seed=seed), lambda: agent_class().reseed(seed)):
+        with pytest.raises(PonderError, match="seed must be an integer of at least 0"):
+            use()

@@ -166,3 +166,24 @@ def test_processes_step_at_the_same_time_and_a_dead_one_is_replaced():
             wrapper.step([0], 1)
         wrapper.reset(1)
         assert wrapper.step([0, 0])[1] == [1, 1]
+
+
+def test_an_env_cannot_change_the_callers_action_and_the_old_api_is_explained(wrapper_class):
+    class Rescaling(gymnasium.Env):
+        observation_space = action_space = gymnasium.spaces.Box(-10, 10, (1,))
+
+        def reset(self, *, seed=None, options=None):
+            return np.zeros(2) if seed == 1 else (np.zeros(1), {})
+
+        def step(self, action):
+            action *= 10
+            return (action, 0.0, False, False, {})[: 5 if action.any() else 4]
+
+    with wrapper_class([lambda index: Rescaling()]) as wrapper:
+        wrapper.reset()
+        assert wrapper.step([action := np.ones(1)])[0] == [10] and action == 1
+        with pytest.raises(EpisodeError, match=r"env 0: PonderError: .*step gave 4 values"):
+            wrapper.step([np.zeros(1)])
+        wrapper.seed([1])
+        with pytest.raises(EpisodeError, match="PonderError: Rescaling must follow Gymnasium"):
+            wrapper.reset()
