@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Callable
 from typing import Any, Self
 
+from ponder.envs.wrapper_states import WrapperStates
 from ponder.errors import PonderError, require_count
 
 Factory = Callable[[], Any]
@@ -42,10 +43,18 @@ class BatchStepper(abc.ABC):
         batch_number: How many batches have been played. With `seed` and an env's index
             it fixes that episode's randomness, so setting it replays or resumes.
         stats: The cost of the latest batch.
+        wrapper_states: What the envs' wrappers carry into the next batch, such as running
+            statistics, or None before the first. It is opaque. Set it with `batch_number`.
     """
+
+    wrapper_states: WrapperStates | None = None
 
     def __init__(self, n_envs: int, seed: int | None) -> None:
         require_count("n_envs", n_envs)
+        if n_envs > MAX_ENVS:
+            raise PonderError(
+                f"n_envs may be at most {MAX_ENVS:,}, not {n_envs:,}. Play more batches instead."
+            )
         if seed is not None:
             require_count("seed", seed, minimum=0)
         self.n_envs = n_envs
@@ -63,7 +72,10 @@ class BatchStepper(abc.ABC):
         """
         if self._closed:
             raise PonderError(f"This {type(self).__name__} is closed.")
+        before = self.wrapper_states
         results = self._run(agent_params, model_params, solve_kwargs)
+        if before and self.wrapper_states:
+            before.warn_of_missing(self.wrapper_states.names())
         self.batch_number += 1
         return results
 

@@ -16,6 +16,7 @@ from ponder.batch_steppers.scheduler import Scheduler
 from ponder.batch_steppers.server import RequestServer
 from ponder.data.requests import Coroutine
 from ponder.envs.model_env import reset_env
+from ponder.envs.wrapper_states import WrapperStates
 from ponder.errors import PonderError, blamed_seat, episode_error, require_count
 from ponder.planners.base import Hardware
 from ponder.planners.tree.fused.cuda import require_gpu
@@ -41,6 +42,9 @@ class LocalBatchStepper(BatchStepper):
 
     # The index of the first env, where this plays one worker's share of a batch.
     _first_index = 0
+    # The wrappers' states before any batch, and those that they are known to be in.
+    _first_states: WrapperStates | None = None
+    _held_states: WrapperStates | None = None
 
     def __init__(
         self,
@@ -76,6 +80,8 @@ class LocalBatchStepper(BatchStepper):
         start, stats = time.perf_counter(), BatchStats(env_seconds=-self._env_seconds())
         self._server.update(agent_params, model_params)
         pairs = dict(enumerate(self._envs_and_agents, self._first_index))
+        envs = {index: env for index, (env, _) in pairs.items()}
+        self._restore_wrappers(envs)
         for index, (env, agent) in pairs.items():
             with _naming_env([index]):
                 self._seed_episode(index, env, agent)
@@ -102,7 +108,16 @@ class LocalBatchStepper(BatchStepper):
         stats.env_seconds += self._env_seconds()
         stats.seconds = time.perf_counter() - start
         self.stats = stats
+        self.wrapper_states = self._held_states = WrapperStates.of(envs)
         return [results[index] for index in pairs]
+
+    def _restore_wrappers(self, envs: dict[int, Any]) -> None:
+        """Take over `wrapper_states` if it was set, or if a batch stopped midway."""
+        if self._first_states is None:
+            self._first_states = self._held_states = WrapperStates.of(envs)
+        if (states := self.wrapper_states or self._first_states) is not self._held_states:
+            states.restore(envs)
+        self._held_states = None
 
     def _seat_groups(
         self, pairs: _Pairs, seats: contextlib.ExitStack, solve_kwargs: dict[str, Any]

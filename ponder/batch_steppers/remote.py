@@ -17,25 +17,31 @@ from ponder._workers.ray_actors import RayBackend
 from ponder.batch_steppers.base import BatchStats, BatchStepper, Factory
 from ponder.batch_steppers.local import LocalBatchStepper
 from ponder.envs.registrations import WithRegistrations
+from ponder.envs.wrapper_states import WrapperStates
 from ponder.errors import require_count
 
 _Factories = tuple[Factory, Factory, Factory | None]
 
 
 class _Share(LocalBatchStepper):
-    """One worker's envs. Their episodes depend only on the seed, batch and env index."""
+    """One worker's envs. Their episodes depend only on the seed and what `play` is given."""
 
     def __init__(self, indices: range, factories: _Factories, **settings: Any) -> None:
         super().__init__(*factories, len(indices), **settings)
         self._first_index = indices.start
 
     def play(
-        self, batch_number: int, solve_kwargs: dict[str, Any], *new_params: tuple[str, Any]
-    ) -> tuple[list[Any], BatchStats]:
+        self,
+        batch_number: int,
+        wrapper_states: WrapperStates | None,
+        solve_kwargs: dict[str, Any],
+        *new_params: tuple[str, Any],
+    ) -> tuple[list[Any], BatchStats, WrapperStates | None]:
         """Play one batch, given the params that have changed since the last."""
-        self.batch_number, params = batch_number, dict(new_params)
+        self.batch_number, self.wrapper_states = batch_number, wrapper_states
+        params = dict(new_params)
         results = self._run(params.get("agent"), params.get("model"), solve_kwargs)
-        return results, self.stats
+        return results, self.stats, self.wrapper_states
 
 
 class _RemoteBatchStepper(BatchStepper):
@@ -55,9 +61,10 @@ class _RemoteBatchStepper(BatchStepper):
         require_patience(timeout, max_restarts)
         self.n_workers = n_workers = min(n_workers, n_envs)
         cuts = [n_envs * worker // n_workers for worker in range(n_workers + 1)]
+        self._indices = [range(*cut) for cut in itertools.pairwise(cuts)]
         shares = [
-            functools.partial(_Share, range(*cut), factories, seed=self.seed, **settings)
-            for cut in itertools.pairwise(cuts)
+            functools.partial(_Share, indices, factories, seed=self.seed, **settings)
+            for indices in self._indices
         ]
         what = "The env, agent or network factory"
         messages = [start_message(WithRegistrations(share), what) for share in shares]
@@ -67,10 +74,16 @@ class _RemoteBatchStepper(BatchStepper):
         for name, params in (("agent", agent_params), ("model", model_params)):
             if params is not None:
                 self._pool.broadcast(name, dumps((name, params), f"The {name} params"))
-        arguments = dict.fromkeys(range(self.n_workers), (self.batch_number, solve_kwargs))
+        # The wrappers' states travel with each call, so a replaced worker has them too.
+        states = self.wrapper_states
+        arguments = {
+            worker: (self.batch_number, states and states.share(indices), solve_kwargs)
+            for worker, indices in enumerate(self._indices)
+        }
         replies = self._pool.call("play", arguments)
-        shares, stats = zip(*(replies[worker] for worker in arguments), strict=True)
+        shares, stats, reached = zip(*(replies[worker] for worker in arguments), strict=True)
         self.stats = sum(stats, BatchStats())
+        self.wrapper_states = WrapperStates({i: s for r in reached for i, s in r.by_env.items()})
         return [result for share in shares for result in share]
 
     def _release(self) -> None:

@@ -20,6 +20,7 @@ from ponder.envs import CartPole
 from ponder.errors import EpisodeError, PonderError, PonderWarning, WorkerError
 from ponder.networks import DummyNetwork, KerasNetwork
 from tests import remote_helpers as remote
+from tests.batch_steppers.lasting_envs import normalised_pole
 from tests.helpers import PLANNERS, signature_of
 from tests.remote_helpers import Errand, Saboteur, Script
 
@@ -225,3 +226,35 @@ def test_bad_settings_are_named(remote_class, changes, message):
 def test_resources_that_the_cluster_lacks_are_named(running_ray, needs):
     with pytest.raises(PonderError, match=r"has room for [01] of 2 workers"):
         RayBatchStepper(CartPole, Errand, None, 2, n_workers=2, **needs)
+
+
+def test_wrappers_keep_their_state_through_a_resume_an_error_and_a_lost_worker(stepper_class):
+    class Quitter(ponder.agents.RandomAgent):
+        def solve(self, env, quits=False):
+            episode = yield from super().solve(env)
+            return 1 / 0 if quits else episode
+
+    parts = partial(normalised_pole, Path("order").absolute()), Quitter, None, 3
+    with LocalBatchStepper(*parts, seed=0) as unbroken:
+        expected = [unbroken.run_episode_batch(None)]
+        states = unbroken.wrapper_states
+        expected += [unbroken.run_episode_batch(None) for _ in range(2)]
+    with stepper_class(*parts, seed=0) as stepper:
+        for number, given in ((1, states), (0, None), (1, states)):
+            stepper.batch_number, stepper.wrapper_states = number, given
+            np.testing.assert_equal(stepper.run_episode_batch(None), expected[number])
+        if stepper_class is LocalBatchStepper:
+            with pytest.raises(EpisodeError):
+                stepper.run_episode_batch(None, quits=True)
+            last = stepper.run_episode_batch(None)
+        else:
+            Path("order").write_text("die")
+            with pytest.warns(PonderWarning, match="Replacing worker"):
+                last = stepper.run_episode_batch(None)
+    np.testing.assert_equal(last, expected[2])
+
+
+@pytest.mark.parametrize("kind", [LocalBatchStepper, ProcessBatchStepper, RayBatchStepper])
+def test_too_many_envs_are_refused_before_any_is_made(kind):
+    with pytest.raises(PonderError, match="at most 1,000,000, not 1,000,001"):
+        kind(None, None, None, 1_000_001)
