@@ -1,14 +1,18 @@
 """Sokoban's rules, its level files and its generator."""
 
+import itertools
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ponder.envs import Sokoban, read_sokoban_levels
+from ponder.envs.sokoban import rows as sokoban_rows
+from ponder.envs.sokoban.board import as_text
+from ponder.envs.sokoban.generator import generate
 from ponder.errors import PonderError
 from ponder.trainers import grid_symmetries
 
@@ -22,9 +26,9 @@ BANNERS = (
 )
 
 
-def sokoban(text, **settings):
+def sokoban(text, **options):
     Path("levels.xsb").write_bytes(text.encode())
-    env = Sokoban("levels.xsb", render_mode="ansi", **settings)
+    env = Sokoban("levels.xsb", render_mode="ansi", **options)
     env.reset(seed=0)
     return env
 
@@ -119,6 +123,117 @@ def test_a_collection_as_people_save_it_reads_as_a_clean_one(
     np.testing.assert_equal(sokoban(saved).levels, clean)
 
 
+FILE_NUMBERS = itertools.count()
+GAPS = (
+    *("", "\n", "; 2\n", "\t; 2\n", ":: a note\n", "// 2\n", "% 2\n", "\f\n", "Title: A #1\n"),
+    *("#\n", "# 2\n", "#2.\n", "### 12 ###\n", "### 100 ###\n", "#-----\n", "# ...\n", "#+++\n"),
+    *("#" * 80 + "\n", "Comment:\nnever closed\n", "; #####\n; #@$.#\n; #####\n"),
+    f"\tComment: a sketch\n{SECOND}\n\tComment-End:\n",
+    "\n############\n# Costs $5 #\n############\n\n",
+    *(f"\n{banner}\n" for banner in BANNERS),
+)
+
+
+def read(text):
+    path = Path(f"{next(FILE_NUMBERS)}.sok")
+    path.write_bytes(text.encode())
+    return read_sokoban_levels(path)
+
+
+def playable(level):
+    """A level's text, less the walls around it."""
+    rows, columns = np.nonzero(level != 1)
+    return as_text(level[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1])
+
+
+def random_level(random):
+    if random.random() < 0.4:
+        return random.choice([FIRST, SECOND, " #\n#.###\n#$@ #\n#####", "####\n#@*#\n####"])
+    size = random.randint(5, 8), random.randint(6, 13)
+    return as_text(generate(np.random.default_rng(random.randrange(99)), size, 1))
+
+
+def written(level, random, may_join):
+    """Spell a level in one of the accepted ways, as a list of lines."""
+    level = level.replace(" ", random.choice(" -_\xa0"))
+    if random.random() < 0.3:
+        level = level.translate(str.maketrans("@+$*", "pPbB"))
+    share, least = random.choice([0, 0.5, 1]), random.choice([1, 2, 3])
+
+    def pack(run):
+        is_packed = len(run[0]) >= least and random.random() < share
+        return f"{len(run[0])}{run[1]}" if is_packed else run[0]
+
+    level = re.sub(r"(.)\1*", pack, level)
+    joins = random.choice([["\n"], ["|"], ["\n", "|", "|\n"]]) if may_join else ["\n"]
+    lines = re.sub("\n", lambda _: random.choice(joins), level).split("\n")
+    indent = random.choice(["", " ", "    ", "\t", "\t\t", "  \t", "\xa0\xa0", " " * 70])
+    note = random.choice(["", "", " \t", " ; note", " // a $ note", "  # the start"])
+    return [indent + line + note for line in lines]
+
+
+@settings(max_examples=300)
+@given(random=st.randoms(use_true_random=True))
+def test_no_level_is_lost_or_changed_however_it_is_written(random):
+    levels = [random_level(random) for _ in range(random.randint(1, 4))]
+    # Levels that touch and hold "|" have one indent, so those are kept apart here.
+    text, may_join = "", random.random() < 0.5
+    for level in levels:
+        lines = written(level, random, may_join)
+        if random.random() < 0.2:
+            lines.insert(random.randrange(len(lines)), "; a comment inside the board")
+        is_apart = may_join and any("|" in line for line in lines)
+        text += random.choice(GAPS) + "\n" * is_apart + "\n".join(lines) + "\n" * (1 + is_apart)
+    text = (text + random.choice(GAPS)).replace("\n", random.choice(["\n", "\r\n", "\r"]))
+    try:
+        found = read(text)
+    except PonderError as error:
+        assert may_join and "line up in more than one way" in str(error), text
+    else:
+        assert list(map(playable, found)) == [playable(*read(level)) for level in levels], text
+
+
+@settings(max_examples=150)
+@given(random=st.randoms(use_true_random=True))
+def test_a_slip_in_a_level_is_refused_or_harmless(random):
+    level = random_level(random).replace("\n", random.choice("\n|"))
+    spot = random.choice([i for i, cell in enumerate(level) if cell not in "\n|"])
+    spoilt = level[:spot] + random.choice("x?\ufffd") + level[spot + 1 :]
+    try:
+        levels = read(f"{SECOND}\n\n{spoilt}\n")
+    except PonderError as error:
+        assert "level 2, line" in str(error)
+    else:
+        assert list(map(playable, levels)) == list(map(playable, read(f"{SECOND}\n\n{level}")))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("\t#####\n\t#@$.#\n\t#####", SECOND),
+        ("\t#####\n        #@$.#\n\t#####", SECOND),
+        ("  #####\n  #@$.#\n  #####", "#######\n###@$.#\n#######"),
+        ("5#\n#@$.#\n5#", SECOND),
+        (" 6#|#@$.-#\n #--2#|6#", "######\n#@$. #\n#  ###\n######"),
+        ("    5#|1#1@1$1.1#|5#", SECOND),
+        ("### 12 ###\n5#2 \n#@$.#2 \n(5#)", SECOND),
+        ("### 12 ###\n6#\n#@$.2#\n6#", "######\n#@$.##\n######"),
+        (" #\n#.#\n#$#\n#@#\n #", "###\n#.#\n#$#\n#@#\n###"),
+        (f"\ufeff; one\n\ufeff{SECOND}\x1a", SECOND),
+    ],
+)
+def test_the_very_board_is_read(text, expected):
+    assert list(map(as_text, read(text))) == [expected]
+
+
+@pytest.mark.parametrize("gap", ["", "# 2.\n", "; 2\n", "Comment:\n"])
+def test_work_grows_in_step_with_the_file(gap, monkeypatch):
+    flooded, flood = [], sokoban_rows.flood
+    monkeypatch.setattr(sokoban_rows, "flood", lambda b, *a: (flooded.append(b.size), flood(b, *a)))
+    assert len(read(f"{gap}#####\n; inside\n#@$.#\n5#\n" * 300)) == 300
+    assert sum(flooded) < 300 * 15 * 5
+
+
 def test_run_lengths_may_group():
     assert sokoban("2(3#)#|#@$.2-#|7#").render() == "#######\n#@$.  #\n#######"
 
@@ -139,6 +254,17 @@ def test_a_folder_is_read_in_order_and_levels_are_padded_and_picked():
     ("level", "line", "cause"),
     [
         ("#####\n# $.#\n#####", 5, "0 players"),
+        ("#####\n# * #\n#####", 5, "0 players"),
+        ("5#|#-2.#|5#", 5, "0 players"),
+        ("#####\n#@$.\n#####", 6, "wall is open"),
+        ("#####\n#@ x#\n#$.x#\n#####", 6, "unknown character 'x'"),
+        ("#####\n#@*x#\n#####", 6, "unknown character 'x'"),
+        ("> #####\n> #@$.#\n> #####", 5, "unknown character '>'"),
+        ("One: 5#|#@$.#|5#", 5, "unknown character 'O'"),
+        ("5#\n#@$.1000##\n5#", 6, "run lengths"),
+        ("99(99(99(99#)))|#@$.#|5#", 5, "run lengths"),
+        ("############\n#@$.\t#\n############", 5, "width of a tab"),
+        (" #######|#@$.  #\n ##   ##|########", 5, "more than one way"),
         ("#####\n#@$.#\n# @ #\n#####", 7, "2 players"),
         ("######\n#@$$.#\n######", 5, "2 boxes and 1 goals"),
         ("#####\n#@$.#\n#   \n#####", 7, "wall is open"),

@@ -1,36 +1,32 @@
-"""Reading levels from Boxoban, .xsb and .sok files."""
+"""Reading levels from Boxoban, .xsb and .sok files: telling rows from comments and text."""
 
 import functools
 import itertools
 import os
 import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from ponder.envs.sokoban.board import (
-    BOX,
-    GOAL,
-    MAX_SIZE,
-    PLAYER,
-    REACHED,
-    SYMBOLS,
-    WALL,
-    Board,
-    flood,
-)
+from ponder.envs.sokoban.board import MAX_SIZE, WALL, Board, as_text
+from ponder.envs.sokoban.rows import CELLS, LevelError, Line, read_boards
 from ponder.errors import PonderError
 
 _SUFFIXES = (".txt", ".xsb", ".sok")
-_OTHER_SPELLINGS = str.maketrans("-_pPbB", "  @+$*")
-_FLAGS = bytes(SYMBOLS.get(chr(code), 0) for code in range(256))
-_CELLS = r" #.$*@+\-_pPbB"
-_UNKNOWN = re.compile(f"[^{_CELLS}]")
-_ROW = re.compile(f"(?=.*#)(?:\\d*[{_CELLS}(]|[|)])+")
-_COMMENT_BLOCK = re.compile(r"^ *comment: *$.*?^ *comment[-_ ]end", re.I | re.M | re.S)
-_PIECE = re.compile(r"[$@+pPb]")
-_RUN = re.compile(r"(\d{1,3})(?:\(([^()]+)\)|([^\d()]))")
-_Row = tuple[int, str]  # With its line number.
+_TAB_WIDTHS = (8, 4, 2)
+# Byte order marks of joined files, page breaks, DOS's end of file, and zero-width spaces.
+_INVISIBLE = re.compile("[\ufeff\f\x1a\u200b]")
+_OTHER_SPACES = re.compile(r"[^\S\t\n ]")
+_COMMENT = re.compile(r";|//|::|^\s*%")
+_COMMENT_BLOCK = re.compile(r"\s*comment(?:([-_ ]?end)|\s*:)", re.I)
+_ROW = re.compile(rf"(?=.*#)(?:[0-9]*+[{CELLS}\t(]|[|)])++")
+_UNKNOWN = re.compile(rf"[^{CELLS}\t0-9()|]")
+_LAST_SPACES = re.compile(r"(?<=#)[0-9]++ ++$")
+
+
+class _AmbiguityError(LevelError):
+    """Rows make sound levels, but not the same ones in every alignment."""
 
 
 def read_sokoban_levels(path: str | os.PathLike[str]) -> list[Board]:
@@ -60,103 +56,157 @@ def read_sokoban_levels(path: str | os.PathLike[str]) -> list[Board]:
 @functools.lru_cache(maxsize=1024)  # Every env of a run reads the same files.
 def _read(file: Path, *version: int) -> list[Board]:
     # Only titles and comments hold more than ASCII, in any encoding.
-    text = file.read_text(encoding="utf-8-sig", errors="replace")
+    text = file.read_text(encoding="utf-8", errors="replace")
     if "\0" in text:
         raise PonderError(f"{file} is not plain text. Save it as UTF-8.")
-    text = _COMMENT_BLOCK.sub(lambda block: "\n" * block[0].count("\n"), text)
-    lines = ["", *(line.partition(";")[0].rstrip() for line in text.split("\n")), ""]
-    is_row = [bool(_ROW.fullmatch(line)) for line in lines]
+    lines = _lines(text)
+    is_row = {number for number, line in lines.items() if _ROW.fullmatch(line)}
     levels: list[Board] = []
-    for are_rows, group in itertools.groupby(range(len(lines)), is_row.__getitem__):
-        numbers, name = list(group), f"{file}, level {len(levels) + 1}"
-        rows = _without_titles([(number, lines[number]) for number in numbers]) if are_rows else []
-        if not any(_PIECE.search(line) for _, line in rows):  # Text, or a banner of walls.
-            suspects = [n for n in numbers if "$" in lines[n] and not _ROW.fullmatch(lines[n])]
-            _refuse_spoilt_rows(suspects, lines, is_row, name)
-            continue
-        try:
-            levels.append(_board(rows, name))
-        except PonderError:
-            _refuse_spoilt_rows([numbers[0] - 1, numbers[-1] + 1], lines, is_row, name)
-            raise
+    try:
+        for walled in _runs(list(lines.items()), lambda line: "#" in line[1]):
+            spoilt = _spoilt_rows(walled, is_row)
+            for block in _runs(walled, lambda line: line[0] in is_row):
+                levels += _read_block(block, spoilt)
+            _refuse_spoilt_level(walled, spoilt)
+    except LevelError as error:
+        raise PonderError(f"{file}, level {len(levels) + error.n_read + 1}, {error}") from None
     return levels
 
 
-def _without_titles(rows: list[_Row]) -> list[_Row]:
-    """Drop lines such as "#" or "### 12 ###" from the ends of a board."""
-    is_packed = any(re.search(r"\d", line) and _PIECE.search(line) for _, line in rows)
-
-    def is_title(row: _Row) -> bool:
-        # Beside a packed board a number may be a run length, though never a length of 1.
-        number = r"(?<!\d)1(?!\d)" if is_packed else r"\d"
-        return row[1].strip() == "#" or bool(re.search(number, row[1]))
-
-    for _ in range(2):
-        rows = list(itertools.dropwhile(is_title, rows))[::-1]
-    return rows
-
-
-def _refuse_spoilt_rows(
-    numbers: list[int], lines: list[str], is_row: list[bool], level: str
-) -> None:
-    """A row with a slip in it reads as text. It shows by its walls, and by the rows around it."""
-    for number in numbers:
-        if "#" in lines[number] and (unknown := _UNKNOWN.search(lines[number])):
-            n_neighbours = is_row[number - 1] + is_row[number + 1]
-            is_near = len(_UNKNOWN.findall(lines[number])) == 1 and lines[number].count("#") > 2
-            if n_neighbours == 2 or (n_neighbours and is_near):
-                raise PonderError(f"{level}, line {number}: unknown character {unknown[0]!r}.")
+def _lines(text: str) -> dict[int, str]:
+    """Number the lines, and take comments out. A line that is all comment is left out."""
+    lines: dict[int, str] = {}
+    block_start = None
+    for number, whole in enumerate(_OTHER_SPACES.sub(" ", _INVISIBLE.sub("", text)).split("\n"), 1):
+        line, *comment = _COMMENT.split(whole, maxsplit=1)
+        # "Comment:" needs no "Comment-End:", so an end belongs to the latest start.
+        if (mark := _COMMENT_BLOCK.match(line)) and not mark[1]:
+            block_start = number
+        elif mark and block_start:
+            lines.update((inside, "") for inside in range(block_start, number) if inside in lines)
+            block_start = None
+        if line.strip() or not comment:
+            lines[number] = _without_ending(line)
+    return lines
 
 
-def _board(run: list[_Row], level: str) -> Board:
-    def fault(row: int, problem: str) -> PonderError:
-        return PonderError(f"{level}, line {rows[row][0]}: {problem}.")
+def _without_ending(line: str) -> str:
+    """Drop trailing spaces, with their run length, and a comment such as "  # the start"."""
+    if line.endswith("#"):
+        return line
+    row, _, note = line.rpartition(" # ")
+    if "#" not in note and _UNKNOWN.search(note) and _ROW.fullmatch(row) and row[-1] in " \t":
+        line = row
+    is_heading = line.strip().lstrip("#").isdigit()
+    return (line if is_heading else _LAST_SPACES.sub("", line)).rstrip()
 
-    rows = [(number, part) for number, line in run for part in _expanded(line).split("|") if part]
-    for index, (_, row) in enumerate(rows):
-        if unknown := _UNKNOWN.search(row):
-            raise fault(index, f"unknown character {unknown[0]!r}")
-        if index >= MAX_SIZE or len(row) > MAX_SIZE:
-            raise fault(index, f"a level may have {MAX_SIZE} rows and {MAX_SIZE} columns")
-    width = max(len(row) for _, row in rows)
-    text = "".join(row.ljust(width) for _, row in rows).translate(_OTHER_SPELLINGS)
-    board = np.frombuffer(text.encode().translate(_FLAGS), np.uint8).reshape(-1, width).copy()
 
-    players = [index // width for index, cell in enumerate(text) if cell in "@+"]
-    if len(players) != 1:
-        raise fault(players[1] if players else 0, f"there are {len(players)} players, and not one")
-    n_boxes, n_goals = (np.count_nonzero(board & flag) for flag in (BOX, GOAL))
-    if n_boxes != n_goals or not n_boxes:
-        raise fault(
-            0, f"there are {n_boxes} boxes and {n_goals} goals, and each box needs its goal"
+def _runs(lines: Sequence[Line], belongs: Callable[[Line], bool]) -> Iterator[list[Line]]:
+    return (list(run) for is_kept, run in itertools.groupby(lines, belongs) if is_kept)
+
+
+def _read_block(block: list[Line], spoilt: dict[int, str]) -> list[Board]:
+    """Read rows between which are only comments. Those part levels, unless a level spans one."""
+    steps = itertools.groupby(enumerate(block), lambda item: item[1][0] - item[0])
+    paragraphs = [[line for _, line in run] for _, run in steps]
+    found: list[list[Board]] = []
+    fault = None
+    try:
+        found.extend(map(_read_aligned, paragraphs))
+    except LevelError as error:
+        failed = paragraphs[len(found)]
+        beside = {failed[0][0] - 1, failed[-1][0] + 1} & spoilt.keys()
+        fault = _unknown_character(min(beside), spoilt) if beside else error
+        fault.n_read = sum(map(len, found)) + error.n_read
+    # Part of a level may close by chance if it is lined up wrongly, and leave the rest over.
+    may_shift = all(line[0].isspace() for _, line in block) and any("|" in t for _, t in block)
+    if len(paragraphs) > 1 and (fault or (may_shift and not all(found))):
+        try:
+            return _read_aligned(block)
+        except _AmbiguityError:
+            raise
+        except LevelError:
+            pass  # A paragraph's own error is nearer to the fault.
+    if fault:
+        raise fault
+    return [level for levels in found for level in levels]
+
+
+def _read_aligned(lines: list[Line]) -> list[Board]:
+    """Read rows whose alignment may be in doubt. All that give sound levels must agree."""
+    text = "".join(line for _, line in lines)
+    if not (has_tabs := "\t" in text) and "|" not in text:
+        return read_boards(lines, drops_margin=False)
+    readings, errors = [], []
+    for alternatives in _alignments(lines):
+        for aligned in alternatives:
+            try:
+                readings.append(read_boards(aligned, drops_margin=has_tabs))
+                break
+            except LevelError as error:
+                errors.append(error)
+    if not readings:
+        raise errors[0]
+    if len(readings) > 1 and len({tuple(map(_open_cells, levels)) for levels in readings}) > 1:
+        raise _AmbiguityError(
+            lines[0][0],
+            "the rows line up in more than one way, by the width of a tab or of an indent. "
+            "Write floor as '-', and do not indent",
         )
-    flood(board, PLAYER, 1)
-    outside = board < REACHED
-    leaks = ~outside
-    leaks[1:-1, 1:-1] = False
-    if leaks.any():
-        raise fault(_leaking_row(rows, ~outside, leaks), "the wall is open")
-    # Some levels are decorated with boxes on goals that nobody can reach.
-    if (lost := outside & ((board == BOX) | (board == GOAL))).any():
-        raise fault(lost.any(axis=1).argmax(), "a box or goal is out of the player's reach")
-    board[outside] = WALL
-    board %= REACHED
-    board.flags.writeable = False
-    return board
+    return readings[0]
 
 
-def _leaking_row(rows: list[_Row], reached: np.ndarray, leaks: np.ndarray) -> int:
-    """Prefer a row that stops short, or starts with no wall: the leak may have spread from it."""
-    for index, (_, row) in enumerate(rows):
-        inner = row.translate(_OTHER_SPELLINGS).strip()
-        if reached[index].any() and (inner[0] != "#" or inner[-1] != "#" or inner.count("#") == 1):
-            return index
-    return int(leaks.any(axis=1).argmax())
+def _alignments(lines: list[Line]) -> Iterator[Iterable[list[Line]]]:
+    """List the ways to line rows up. Of each list of alternatives, the first sound one counts.
+
+    A file does not say how wide its tabs are. And where "|" parts rows, a line's leading spaces
+    move only its first row, so they may be an indent, that row's floor, or some of each.
+    """
+    margin = os.path.commonprefix([line[: -len(line.lstrip())] for _, line in lines])  # noqa: RUF071
+    n_spaces = len(margin.rpartition("\t")[2])
+    lines = [(number, line[len(margin) - n_spaces :]) for number, line in lines]
+    indents = [0]
+    if n_spaces and any("|" in line.rstrip("|") for _, line in lines):
+        widest_first = [*range(n_spaces, 0, -1)[:MAX_SIZE]]
+        indents = [0, *widest_first] if len(lines) == 1 else [*widest_first, 0]
+    # A level's first row is only wall, so the indent of a single line cannot change the play.
+    is_in_doubt = len(lines) > 1 and any(" " in line.lstrip() for _, line in lines)
+    for width in _TAB_WIDTHS if any("\t" in line for _, line in lines) else _TAB_WIDTHS[:1]:
+        spaced = [(number, line.expandtabs(width)) for number, line in lines]
+        shifted = ([(number, line[indent:]) for number, line in spaced] for indent in indents)
+        yield from ([aligned] for aligned in shifted) if is_in_doubt else [shifted]
 
 
-def _expanded(line: str) -> str:
-    """Undo the run lengths of .sok files, in which 4# is four walls and 2(# ) repeats a group."""
-    count = 1
-    while count and len(line) <= MAX_SIZE * (MAX_SIZE + 1):
-        line, count = _RUN.subn(lambda run: int(run[1]) * (run[2] or run[3]), line, count=1)
-    return line
+def _open_cells(level: Board) -> str:
+    rows, columns = np.nonzero(level != WALL)
+    return as_text(level[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1])
+
+
+def _spoilt_rows(walled: list[Line], is_row: set[int]) -> dict[int, str]:
+    """Find the lines that may be rows with a slip: those between rows, or mostly of cells."""
+    return {
+        number: line
+        for number, line in walled
+        if number not in is_row and ({number - 1, number + 1} <= is_row or _is_mostly_cells(line))
+    }
+
+
+def _is_mostly_cells(line: str) -> bool:
+    inner = line[line.find("#") : line.rfind("#")] if line.count("#") > 1 else line
+    n_symbols = sum(map(inner.count, "@+$*."))
+    return len(_UNKNOWN.findall(inner)) <= max(n_symbols, line.count("#") > 1)
+
+
+def _refuse_spoilt_level(walled: list[Line], spoilt: dict[int, str]) -> None:
+    """A level whose player and boxes are all in spoilt rows would otherwise pass for text."""
+    cells = "".join(filter(_is_mostly_cells, spoilt.values()))
+    # Among words, it takes more to tell a level from a banner. One slip may have hit a piece.
+    is_words = len(_UNKNOWN.findall(cells)) > len(spoilt)
+    pieces = ("[@+]", "[$*]") if is_words else ("[@+$*pPbB]", "[@+$*.B]")
+    if all(re.search(piece, cells) for piece in pieces) and len(walled) + cells.count("|") >= 3:
+        raise _unknown_character(min(spoilt), spoilt)
+
+
+def _unknown_character(number: int, lines: dict[int, str]) -> LevelError:
+    unknown = _UNKNOWN.findall(lines[number]) or [lines[number][-1]]  # A number with no cell.
+    return LevelError(number, f"unknown character {unknown[0]!r}")
