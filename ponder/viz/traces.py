@@ -21,6 +21,7 @@ from ponder.envs.stack import find_hook, layers_of, turn_reader
 from ponder.errors import PonderError, require_count
 from ponder.planners import NodeView, TreeView
 from ponder.runner.runs import open_runner
+from ponder.viz.output import write_output
 from ponder.viz.pictures import Pictures
 from ponder.viz.watching import render, visiting, watch_episode
 
@@ -60,8 +61,7 @@ def trace(
         "moves": recorder.moves,
         "pictures": recorder.pictures.items,
     }
-    Path(output).parent.mkdir(parents=True, exist_ok=True)
-    Path(output).write_text(_page(data), encoding="utf-8")
+    write_output(output, _page(data).encode())
     return episode
 
 

@@ -1,5 +1,8 @@
 """A GIF or an MP4 of an episode."""
 
+import contextlib
+import io
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +14,7 @@ from ponder.config.loading import Source
 from ponder.data import Episode
 from ponder.errors import PonderError, import_extra
 from ponder.runner.runs import open_runner
+from ponder.viz.output import write_output
 from ponder.viz.watching import render, watch_episode
 
 # Browsers slow down a GIF whose frames are shorter than this.
@@ -27,15 +31,14 @@ def video(
 ) -> Episode:
     """Film one episode of a run or a config, as a .gif or an .mp4, and return it."""
     path = Path(output)
-    if (write := {".gif": _write_gif, ".mp4": _write_mp4}.get(path.suffix.lower())) is None:
+    if (encode := {".gif": _gif, ".mp4": _mp4}.get(path.suffix.lower())) is None:
         raise PonderError(f"Cannot write a video to {path}: use .gif or .mp4.")
-    if write is _write_mp4:
+    if encode is _mp4:
         import_extra("imageio_ffmpeg", "video")
     camera = _Camera()
     with open_runner(source, bindings, seed) as runner:
         episode = watch_episode(runner, camera, seed, search)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write(path, camera.frames, camera.fps)
+    write_output(path, encode(camera.frames, camera.fps))
     return episode
 
 
@@ -58,20 +61,29 @@ class _Camera(AgentCallback):
         self.frames.append(np.array(frame, np.uint8, order="C"))
 
 
-def _write_gif(path: Path, frames: Sequence[np.ndarray], fps: float) -> None:
+def _gif(frames: Sequence[np.ndarray], fps: float) -> bytes:
     from PIL import Image
 
     images = (Image.fromarray(frame).quantize(method=Image.Quantize.FASTOCTREE) for frame in frames)
-    duration = max(1000 / fps, MIN_GIF_MILLISECONDS)
-    next(images).save(path, save_all=True, append_images=images, duration=duration, loop=0)
+    file, duration = io.BytesIO(), max(1000 / fps, MIN_GIF_MILLISECONDS)
+    next(images).save(file, "gif", save_all=True, append_images=images, duration=duration, loop=0)
+    return file.getvalue()
 
 
-def _write_mp4(path: Path, frames: Sequence[np.ndarray], fps: float) -> None:
-    height, width, _ = frames[0].shape
-    writer = import_extra("imageio_ffmpeg", "video").write_frames(
-        str(path.resolve()), (width, height), fps=fps, macro_block_size=2
+def _mp4(frames: Sequence[np.ndarray], fps: float) -> bytes:
+    ffmpeg, (height, width, _) = import_extra("imageio_ffmpeg", "video"), frames[0].shape
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "video.mp4")
+        with contextlib.closing(
+            ffmpeg.write_frames(str(path), (width, height), fps=fps, macro_block_size=2)
+        ) as writer:
+            for frame in (None, *frames):
+                writer.send(frame)
+        # The writer does not report that FFmpeg failed after it took the last frame.
+        with contextlib.suppress(RuntimeError):
+            if ffmpeg.count_frames_and_secs(path)[0] == len(frames):
+                return path.read_bytes()
+    raise PonderError(
+        f"FFmpeg did not write all {len(frames)} frames. Check that they have one size, and "
+        f"that {tempfile.gettempdir()} has room."
     )
-    writer.send(None)
-    for frame in frames:
-        writer.send(frame)
-    writer.close()

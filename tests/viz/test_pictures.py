@@ -1,3 +1,7 @@
+import contextlib
+import resource
+from pathlib import Path
+
 import gin
 import imageio_ffmpeg
 import numpy as np
@@ -52,3 +56,26 @@ def test_an_env_that_draws_nothing_cannot_be_filmed_but_can_be_traced():
     with pytest.raises(ponder.errors.EpisodeError, match="draws no pictures"):
         viz.video("cartpole_dummy", "a.gif", bindings=bindings)
     assert len(viz.trace("cartpole_dummy", "a.html", bindings=bindings).transition_batch.done) == 20
+
+
+@contextlib.contextmanager
+def room_for(n_bytes):
+    """Make longer writes fail, as on a full disk."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (n_bytes, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.html", "a.gif", "a.mp4"])
+def test_a_write_that_fails_leaves_the_earlier_file(name):
+    bindings = ["Runner.n_epochs = 1", "Runner.episode_time_limit = 2"]
+    run = ponder.train("cartpole_dummy", "run", seed=0, bindings=bindings, quiet=True)
+    write = {"a.png": viz.plot, "a.html": viz.trace}.get(name, viz.video)
+    write(run, path := Path("out", name))
+    earlier = path.read_bytes()
+    with pytest.raises((OSError, PonderError), match=r"too large|FFmpeg|FFMPEG"), room_for(1000):
+        write(run, path)
+    assert path.read_bytes() == earlier and list(Path("out").iterdir()) == [path]
