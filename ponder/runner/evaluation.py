@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ponder.batch_steppers import LocalBatchStepper
 from ponder.config.gin_state import evaluating
+from ponder.envs.wrapper_states import WrapperStates
 from ponder.errors import require_count
 from ponder.runner.metrics import episode_metrics
 
@@ -40,11 +41,15 @@ class Evaluator:
     network_fn: Callable[[], Any]
     model_network_fn: Callable[[], Any] | None
     time_limit: int | None
+    wrapper_states: WrapperStates | None = None
 
     def make_env(self, **kwargs: Any) -> Any:
-        """Make an env."""
+        """Make an env, with the statistics that its wrappers gathered in training."""
         with evaluating():
-            return self.env_class(**kwargs)
+            env = self.env_class(**kwargs)
+        if self.wrapper_states:
+            self.wrapper_states.prepare_for_evaluation(env)
+        return env
 
     def make_agent(self, search: bool = True) -> Any:
         """Make an agent that does not explore."""

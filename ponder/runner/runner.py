@@ -1,6 +1,7 @@
 """The training loop."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 import secrets
@@ -18,6 +19,7 @@ from ponder.batch_steppers import LocalBatchStepper
 from ponder.batch_steppers.base import MAX_ENVS
 from ponder.config import Config
 from ponder.envs import CartPole
+from ponder.envs.wrapper_states import WrapperStates
 from ponder.errors import (
     PonderError,
     require_callable,
@@ -44,6 +46,7 @@ from ponder.trainers import SupervisedTrainer
 # Each use of randomness gets its own branch of the run's seed.
 _NETWORK, _TRAINER, _COLLECTION, _PERIODIC_EVALUATION, _EVALUATION = range(5)
 _MODEL_NETWORK, _MODEL_TRAINER = range(5, 7)
+_WRAPPERS_FILE = "wrappers.json"
 
 
 @gin.configurable
@@ -251,11 +254,13 @@ class Runner:
 
     def _collect(self) -> list[Any]:
         self._stepper.batch_number = self.epoch
+        self._stepper.wrapper_states = self.evaluator.wrapper_states
         return self._stepper.run_episode_batch(
             *self._params(), epoch=self.epoch, time_limit=self.evaluator.time_limit
         )
 
     def _learn(self, episodes: list[Any]) -> Metrics:
+        self._keep_wrapper_states(self._stepper.wrapper_states)
         metrics = episode_metrics(episodes)
         self._env_steps += sum(len(e.transition_batch.reward) for e in episodes)
         start = time.perf_counter()
@@ -285,7 +290,10 @@ class Runner:
         own, model = self._learners
         state = {"epoch": self.epoch, "env_steps": self._env_steps} | own.state() | model.state()
         self._folder.sync_metrics()
-        Checkpoints(self._folder.path).save(self.epoch, state, own.files() | model.files())
+        files = own.files() | model.files()
+        if self.evaluator.wrapper_states:
+            files[_WRAPPERS_FILE] = self.evaluator.wrapper_states
+        Checkpoints(self._folder.path).save(self.epoch, state, files)
 
     def _restore(self) -> None:
         checkpoints = Checkpoints(self._folder.path)
@@ -295,15 +303,21 @@ class Runner:
         self.epoch, self._env_steps = state["epoch"], state["env_steps"]
         for learner in self._learners:
             learner.restore(latest, state)
+        self._keep_wrapper_states(WrapperStates.load(latest / _WRAPPERS_FILE))
         checkpoints.set_aside_after(latest)
 
-    def _load_networks(self, run_path: Path) -> None:
-        if self.network is None and self.model_network is None:
+    def _load_trained(self, run_path: Path, networks: bool) -> None:
+        if latest := Checkpoints(run_path).latest():
+            self._keep_wrapper_states(WrapperStates.load(latest / _WRAPPERS_FILE))
+        if not networks or (self.network is None and self.model_network is None):
             return
-        if (latest := Checkpoints(run_path).latest()) is None:
+        if latest is None:
             raise PonderError(f"{run_path} has no checkpoint yet.")
         for learner in self._learners:
             learner.restore(latest, {})
+
+    def _keep_wrapper_states(self, states: WrapperStates | None) -> None:
+        self.evaluator = dataclasses.replace(self.evaluator, wrapper_states=states)
 
 
 def evaluation_seed(seed: int) -> int:

@@ -104,8 +104,7 @@ class Run:
         in_python = {name for name in in_python if not name.startswith("Runner.")}
         with config.applied():
             runner = Runner(output_dir=None, seed=self.seed, resume=False)
-            if trained:
-                runner._load_networks(self.path)
+            runner._load_trained(self.path, networks=trained)
             self._refuse_without(_wanted(in_python))
             yield runner
             self._refuse_without(_wanted(in_python))  # Some are read only in play.
