@@ -56,6 +56,7 @@ def test_the_swarm_examples_run():
     assert "flag: True" in run_python(ROOT / "examples/swarm_distributed.py")
 
 
+@pytest.mark.filterwarnings("error::ponder.errors.PonderWarning")
 @pytest.mark.parametrize("name", shipped_configs())
 def test_every_config_runs(name):
     for part in ("train", "valid"):

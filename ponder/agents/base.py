@@ -13,12 +13,12 @@ from gymnasium import Space
 
 from ponder.agents.callbacks import hooks
 from ponder.data import nested
-from ponder.data.episodes import Episode, Transition, as_step, sides
+from ponder.data.episodes import Episode, Transition, as_reward, sides
 from ponder.data.observations import ObservationStacker
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import NetworkSignature
 from ponder.envs.imagination import NO_LIMIT
-from ponder.envs.model_env import reset_env
+from ponder.envs.model_env import checked_step, reset_env
 from ponder.envs.stack import keeps_observations, layers_of, turn_reader
 from ponder.errors import PonderError, require_callables, require_count
 
@@ -146,12 +146,12 @@ class OnlineAgent(Agent):
                 action, kept_info = _copy(action), _copy_info(agent_info or {})
                 shown_infos = [agent_info and _copy_info(agent_info) for _ in step_hooks]
                 mover, start = to_play and to_play(), time.perf_counter()
-                observation, reward, terminated, truncated, info = as_step(env.step(_copy(action)))
+                observation, reward, terminated, truncated, info = checked_step(env, _copy(action))
                 self.env_seconds += time.perf_counter() - start
-                if not math.isfinite(reward):
+                if not math.isfinite(reward := as_reward(reward)):
                     raise PonderError(f"The env returned a NaN or infinite reward: {reward}.")
                 self._steps_left -= 1
-                done = terminated or truncated or not self._steps_left
+                done = bool(terminated or truncated or not self._steps_left)
                 observations.append(stacker.copy(observation))
                 if to_play:
                     kept_info["to_play"] = mover

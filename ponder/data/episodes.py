@@ -54,16 +54,3 @@ def as_reward(reward: Any) -> float:
         return float(np.asarray(reward).item())
     except (TypeError, ValueError):
         raise PonderError(f"The env's reward is not one number: {reward!r}.") from None
-
-
-def as_step(result: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-    """Read what an env's `step` returned, or say that it does not follow Gymnasium."""
-    try:
-        observation, reward, terminated, truncated, info = result
-    except (TypeError, ValueError):
-        given = f"{len(result)} values" if isinstance(result, tuple | list) else f"{result!r:.80}"
-        raise PonderError(
-            f"The env's step gave {given}, but must give five: observation, reward, terminated, "
-            "truncated and info. Pass an old gym env through ponder.envs.cloneable."
-        ) from None
-    return observation, as_reward(reward), bool(terminated), bool(truncated), info

@@ -36,7 +36,7 @@ class TensorSignature:
 
     @property
     def is_numeric(self) -> bool:
-        """False for text and the like, which networks and replay leave out."""
+        """False for text and the like, which built-in networks leave out."""
         return bool(self.dtype != object)
 
 

@@ -66,8 +66,8 @@ class CompiledEnv(ModelEnv):
     ) -> tuple[float, bool]:
         """Advance `state` in place and return `(reward, terminated)`.
 
-        `action` is the action's number, from 0, or for a `Box` a flat array, which must not
-        be changed. Draw any randomness from `stream` with the functions of `ponder.streams`.
+        `action` is the action's number, from 0, or for a `Box` a flat array of its own.
+        Draw any randomness from `stream` with the functions of `ponder.streams`.
         """
 
     @staticmethod
@@ -160,6 +160,8 @@ class CompiledEnv(ModelEnv):
 
     def _advance(self, action: Any, stream: Stream) -> tuple[Any, Any, float, bool]:
         state, observation = self.state.copy(), self._blank_observation()
+        if self._actions.is_continuous:
+            action = action.copy()
         reward, ended = self._call("transition", state, action, self.params, stream, observation)
         return state, observation, reward, ended
 

@@ -13,9 +13,9 @@ import numpy as np
 from ponder._workers.host import start_message
 from ponder._workers.pool import Pool
 from ponder._workers.processes import ProcessBackend
-from ponder.data.episodes import as_step
+from ponder.data.episodes import as_reward
 from ponder.envs.gym_adapter import GymAdapter, is_gym_env
-from ponder.envs.model_env import reset_env
+from ponder.envs.model_env import checked_step, reset_env
 from ponder.envs.registrations import WithRegistrations
 from ponder.envs.rendering import default_render_mode, quiet_pygame
 from ponder.errors import PonderError, episode_error, require_callables, require_count
@@ -28,8 +28,8 @@ Indices = int | Sequence[int] | None
 class _Seat:
     """One env, in this process or another."""
 
+    @quiet_pygame()
     def __init__(self, creator: Creator, index: int) -> None:
-        quiet_pygame()
         try:
             if not hasattr(env := creator(index), "step"):
                 raise PonderError(f"The creator must return an env, not {env!r:.80}.")
@@ -52,9 +52,11 @@ class _Seat:
         return reset_env(self._env, seed)
 
     def step(self, action: Any) -> tuple[Any, float, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = as_step(self._env.step(action))
-        return observation, reward, terminated or truncated, {**info, "truncated": truncated}
+        observation, reward, terminated, truncated, info = checked_step(self._env, action)
+        done = bool(terminated or truncated)
+        return observation, as_reward(reward), done, {**info, "truncated": bool(truncated)}
 
+    @quiet_pygame()
     def render(self) -> np.ndarray:
         default_render_mode(self._env, "rgb_array")
         if np.ndim(frame := self._env.render()) != 3:

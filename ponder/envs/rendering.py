@@ -1,17 +1,27 @@
 """Getting pictures from envs that were not set up for it."""
 
+import contextlib
 import os
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from ponder.envs.stack import layers_of
 
 
-def quiet_pygame() -> None:
-    """Some envs start all of pygame, which complains of missing sound and screens."""
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+@contextlib.contextmanager
+def quiet_pygame() -> Iterator[None]:
+    """Give dummy drivers to an env that starts pygame, which complains of missing devices."""
+    drivers = {"SDL_AUDIODRIVER"}
     if sys.platform == "linux" and not os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}:
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        drivers.add("SDL_VIDEODRIVER")
+    unset = [name for name in drivers if name not in os.environ]
+    os.environ.update(dict.fromkeys(unset, "dummy"))
+    try:
+        yield
+    finally:
+        for name in unset:
+            os.environ.pop(name, None)
 
 
 def default_render_mode(env: Any, mode: str) -> None:

@@ -79,6 +79,8 @@ class CompiledModel(Model):
         keyed: bool = False,
     ) -> Coroutine[Positions]:
         reached = self.blank(seats, depths + 1, states.copy())
+        if self.actions.is_continuous:  # The dynamics may rescale their action in place.
+            actions = actions.copy()
         fault = self.kernels.step(self.params, actions, seeds.copy(), reached[2:])
         self._check(fault, reached)
         return returning(reached)

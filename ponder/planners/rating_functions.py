@@ -17,6 +17,7 @@ from ponder.data.outputs import read_output
 from ponder.data.requests import Coroutine, gather, returning
 from ponder.data.signatures import VALUE, TensorSignature
 from ponder.envs.masks import legal_actions
+from ponder.envs.model_env import checked_step
 from ponder.envs.stack import turn_reader
 from ponder.errors import PonderError, blame
 from ponder.models.base import Floats, Model, Positions, Seeds
@@ -48,7 +49,7 @@ def rate_new_leaves_with_rollouts(
         action = first
         for step in range(rollout_time_limit):
             weight = side() * discount**step
-            _, reward, terminated, truncated, _ = env.step(actions.decode(int(action)))
+            _, reward, terminated, truncated, _ = checked_step(env, actions.decode(int(action)))
             qualities[first] += weight * as_reward(reward)
             if terminated or truncated:
                 break
@@ -70,7 +71,7 @@ def rate_new_leaves_with_value_network(
     children, sides = {}, []
     leaf, side = env.clone_state(), _side_reader(env)
     for action in np.flatnonzero(legal_actions(env, actions)).tolist():
-        child, reward, terminated, _, _ = env.step(actions.decode(action))
+        child, reward, terminated, _, _ = checked_step(env, actions.decode(action))
         qualities[action] = as_reward(reward)
         if not terminated:
             children[action] = stacker.copy(child)

@@ -17,7 +17,7 @@ from ponder.config import gin_state
 from ponder.config.loading import Source
 from ponder.data.episodes import as_reward
 from ponder.data.requests import result_of
-from ponder.envs.model_env import reset_env
+from ponder.envs.model_env import checked_step, reset_env
 from ponder.envs.stack import layers_of, turn_reader
 from ponder.errors import PonderError, require_count
 from ponder.networks.keras_network import dense_model_of
@@ -165,7 +165,7 @@ def play_game(
     while not done:
         mover = to_play()
         action, info = everyone[-1 if n_moves < opening_moves else mover].act(observation)
-        observation, reward, terminated, truncated, _ = env.step(action)
+        observation, reward, terminated, truncated, _ = checked_step(env, action)
         lead, n_moves = lead + as_reward(reward) * (1 - 2 * mover), n_moves + 1
         done = terminated or truncated or n_moves == time_limit
         for hook in hooks(callbacks, "on_real_step"):

@@ -31,6 +31,7 @@ def watch_episode(runner: Runner, callback: AgentCallback, seed: int, search: bo
         return stepper.run_episode_batch(None, time_limit=evaluator.time_limit)[0]
 
 
+@quiet_pygame()
 def render(env: Any) -> Any:
     """Return the env's picture or text, or None if it draws neither."""
     try:
@@ -57,9 +58,9 @@ def visiting(agent: PlanningAgent, states: Sequence[Any], observation: Any) -> I
         yield (model.lend(root._replace(states=object_array([state])), 0, 0) for state in states)
 
 
+@quiet_pygame()
 def renderable(make_env: Callable[..., Any], modes: Sequence[str] = ("rgb_array", "ansi")) -> Any:
     """Make an env in the first of these render modes that it has, if any."""
-    quiet_pygame()
     with contextlib.closing(make_env()) as plain:
         offered = getattr(plain, "metadata", {}).get("render_modes", ())
     for mode in modes:

@@ -319,7 +319,7 @@ def test_a_step_that_gives_four_values_is_explained():
         def step(self, action):
             return self.observation, 0.0, True, {}
 
-    with pytest.raises(PonderError, match="step gave 4 values, but must give five"):
+    with pytest.raises(PonderError, match="step gives four values"):
         testing.run_without_suspensions(agents.RandomAgent().solve(Old()))
 
 

@@ -182,7 +182,7 @@ def test_an_env_cannot_change_the_callers_action_and_the_old_api_is_explained(wr
     with wrapper_class([lambda index: Rescaling()]) as wrapper:
         wrapper.reset()
         assert wrapper.step([action := np.ones(1)])[0] == [10] and action == 1
-        with pytest.raises(EpisodeError, match=r"env 0: PonderError: .*step gave 4 values"):
+        with pytest.raises(EpisodeError, match=r"env 0: PonderError: .*step gives four values"):
             wrapper.step([np.zeros(1)])
         wrapper.seed([1])
         with pytest.raises(EpisodeError, match="PonderError: Rescaling must follow Gymnasium"):

@@ -213,3 +213,16 @@ BOX = spaces.Box(-1, 1, (2,))
 def test_what_cannot_work_is_refused_at_construction(make, message):
     with pytest.raises(PonderError, match=message):
         make()
+
+
+@pytest.mark.parametrize("agent_class", [agents.ShootingAgent, partial(mcts(), 8)])
+def test_compiled_dynamics_may_rescale_their_action_in_place(agent_class):
+    class Rescaling(Regulator):
+        @staticmethod
+        def transition(state, action, params, stream):
+            action[0] *= 100
+            return action[0], False
+
+    (episode,) = play(partial(Rescaling, 3), agent_class, 1)
+    steps = episode.transition_batch
+    assert steps.reward == pytest.approx(100 * steps.action[:, 0, 0])
