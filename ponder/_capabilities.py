@@ -1,0 +1,44 @@
+"""What parts declare that they can do.
+
+A class declares a capability by setting its attribute, and in doing so vouches for some of its
+methods. A subclass that replaces one of those loses the capability until it declares it again.
+Any other subclass keeps it.
+"""
+
+from typing import Any
+
+# Each capability, and the methods that it vouches for.
+_METHODS = {
+    # An env's static methods are the whole truth about it.
+    "_has_compiled_dynamics": (
+        *("step", "action_masks", "state_key", "to_play"),
+        *("clone_state", "restore_state", "resample_hidden"),
+    ),
+    # An env's `step_info` changes nothing, so it need be called only at an episode's last step.
+    "pure_step_info": ("step_info",),
+    # A model's `steps` do for one state what it does for a batch.
+    "_has_compiled_steps": ("step", "roll_out", "imagine", "represent", "steps_left"),
+    # The fused kernel has a twin of a rater.
+    "_compiled_form": ("rate",),
+    # A network can give its weights to the dense kernel.
+    "_export": ("predict",),
+    # An agent's episode is nothing but its planner's moves.
+    "_only_plans": ("solve", "reset", "act"),
+    # An agent's `solve` resets the env with the seed that a stepper leaves it.
+    "_takes_env_seed": ("solve",),
+    # An algorithm negates a value where the mover changes.
+    "plays_games": ("backup",),
+}
+
+
+def obstacle_to(capability: str, part: Any) -> str | None:
+    """Say why a part lacks a capability, or return None if it has it."""
+    kind = type(part)
+    declarer = next((base for base in kind.__mro__ if capability in vars(base)), None)
+    if declarer is None or not getattr(part, capability):
+        return f"it is a {kind.__name__}"
+    for method in _METHODS[capability]:
+        is_replaced = getattr(kind, method, None) is not getattr(declarer, method, None)
+        if is_replaced or method in getattr(part, "__dict__", ()):
+            return f"{kind.__name__} has its own {method}"
+    return None
