@@ -12,7 +12,7 @@ from ponder._workers import ownership
 from ponder._workers.host import Host, read_reply, start_message
 from ponder.data import NetworkSignature, TensorSignature
 from ponder.networks import KerasNetwork
-from ponder.networks._keras import import_keras
+from ponder.networks.keras.importing import import_keras
 from tests.helpers import run_python
 
 SCRIPT = """
@@ -31,7 +31,7 @@ def the_rest():
 PREFIXES = "PONDER", "TF_", "XLA_", "NUMBA_"
 first = untouched_by_keras()
 import ponder
-from ponder.networks._keras import import_keras
+from ponder.networks.keras.importing import import_keras
 
 import_keras()  # TensorFlow sets variables and filters of its own.
 second = the_rest()

@@ -20,7 +20,7 @@ from ponder.config.keras_names import is_keras_name, keras_selectors
 from ponder.config.syntax import Binding, named_stream, read_bindings, unindented
 from ponder.config.writing import write_bindings
 from ponder.errors import PonderError, suggestion
-from ponder.networks._keras import register_with_gin
+from ponder.networks.keras.importing import register_with_gin
 
 MAX_INCLUDE_DEPTH = 16
 MAX_FILES = 256

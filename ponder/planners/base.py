@@ -13,7 +13,7 @@ from ponder.data.requests import Coroutine
 from ponder.data.signatures import NetworkSignature
 from ponder.errors import PonderError, require_count
 from ponder.models.base import Ints, Model, Positions
-from ponder.networks.dense import DenseModel
+from ponder.networks.inference.dense import DenseModel
 
 # Entered around each pass, for callbacks.
 PassContext = Callable[[], AbstractContextManager[Any]]

@@ -11,7 +11,7 @@ from ponder.data.nested import Nest
 from ponder.data.signatures import VALUE
 from ponder.errors import PonderError, require_callable, require_count, require_range
 from ponder.networks.base import Batch, IndependentBatches
-from ponder.networks.unrolled import UnrolledNetwork
+from ponder.networks.world_models.unrolled import UnrolledNetwork
 from ponder.streams import derive_seeds
 from ponder.trainers.base import Trainer
 from ponder.trainers.reanalysis import N_SEATS, Reanalyser

@@ -14,7 +14,7 @@ from ponder.config.keras_names import keras_selectors
 from ponder.config.syntax import summarise
 from ponder.config.writing import write_bindings
 from ponder.errors import PonderError
-from ponder.networks._keras import register_with_gin
+from ponder.networks.keras.importing import register_with_gin
 from tests.helpers import run_python
 
 CLEAN = "passes = 3\nRunner.n_envs = 2\nStochasticMCTSAgent.n_passes = %passes\n"

@@ -19,8 +19,8 @@ from ponder.data import DynamicsSignature, LatentSignature
 from ponder.errors import PonderError, PonderWarning
 from ponder.models import EnsembleModel, LatentModel
 from ponder.networks import CategoricalNetwork, DummyNetwork, EnsembleNetwork, LatentNetwork
-from ponder.networks._keras import import_keras
-from ponder.networks.categorical import Bins
+from ponder.networks.keras.categorical import Bins
+from ponder.networks.keras.importing import import_keras
 from ponder.runner import Runner
 from ponder.runner.checkpoints import Checkpoints, read_state
 from tests.helpers import FunctionNetwork, begin, mcts, play

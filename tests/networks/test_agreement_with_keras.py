@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 from ponder.data import NetworkSignature, TensorSignature, nested
 from ponder.errors import PonderError, PonderWarning
-from ponder.networks import CategoricalNetwork, KerasNetwork, keras_inference
-from ponder.networks._keras import import_keras
-from ponder.networks.keras_network import dense_model_of, why_not_dense
+from ponder.networks import CategoricalNetwork, KerasNetwork
+from ponder.networks.inference import predictor
+from ponder.networks.keras.importing import import_keras
+from ponder.networks.keras.network import dense_model_of, why_not_dense
 
 pytestmark = [
     pytest.mark.filterwarnings("error::ponder.errors.PonderWarning"),
@@ -195,20 +196,20 @@ def test_an_export_is_checked_again_after_training(keras):
 
 def test_an_error_in_the_exporter_is_reported_and_keras_predicts(monkeypatch):
     expected = KerasNetwork(PLAIN, seed=0).predict(X)
-    monkeypatch.setattr(keras_inference, "dense_layout", lambda _: 1 / 0)
+    monkeypatch.setattr(predictor, "dense_layout", lambda _: 1 / 0)
     with pytest.warns(PonderWarning, match="ZeroDivisionError"):
         assert_close(KerasNetwork(PLAIN, seed=0).predict(X), expected)
 
 
 @pytest.mark.parametrize("is_held", [False, True])
 def test_keras_is_asked_once_for_each_call_of_train(monkeypatch, is_held):
-    network, checks, checked = KerasNetwork(PLAIN), [], keras_inference.Inference._checked
+    network, checks, checked = KerasNetwork(PLAIN), [], predictor.Inference._checked
     target = network.clone()
     target.params = list(network.params)
     target.predict(X)
     assert not is_held or (network.model and network.params)
     monkeypatch.setattr(
-        keras_inference.Inference, "_checked", lambda *args: checks.append(1) or checked(*args)
+        predictor.Inference, "_checked", lambda *args: checks.append(1) or checked(*args)
     )
 
     def batches():

@@ -11,7 +11,7 @@ from ponder.data import nested
 from ponder.errors import PonderError, blame
 from ponder.models.base import Ints, Model, Positions, env_fault
 from ponder.models.compiled import CompiledModel
-from ponder.networks.dense import DenseModel
+from ponder.networks.inference.dense import DenseModel
 from ponder.planners.base import DenseSource, Hardware
 from ponder.planners.tree.forest import HEAD, WALK
 from ponder.planners.tree.fused import task as tasks

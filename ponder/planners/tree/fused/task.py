@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ponder.models.base import Floats, Ints, Seeds
-from ponder.networks.dense import Float32s
+from ponder.networks.inference.dense import Float32s
 from ponder.planners.tree.forest import Forest, Records, record
 from ponder.planners.tree.store import Choices
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from ponder.data import DynamicsSignature, NetworkSignature, TensorSignature, nested
 from ponder.errors import PonderError, require_count, require_range
-from ponder.networks._keras import import_keras
 from ponder.networks.base import Batch, TrainableNetwork
-from ponder.networks.composite import CompositeNetwork, ModelFn, part_settings
-from ponder.networks.keras_network import KerasNetwork
+from ponder.networks.keras.importing import import_keras
+from ponder.networks.keras.network import KerasNetwork
+from ponder.networks.world_models.composite import CompositeNetwork, ModelFn, part_settings
 
 
 @gin.configurable
@@ -27,6 +27,7 @@ class EnsembleNetwork(CompositeNetwork, TrainableNetwork):
             in units of that outcome's spread. Away from the data it would otherwise run wild.
     """
 
+    __module__ = "ponder.networks.ensemble"  # Its released name.
     network_signature: Any
 
     def __init__(

@@ -11,7 +11,7 @@ from ponder.data import NetworkSignature, TensorSignature, nested
 from ponder.data.nested import Nest
 from ponder.data.signatures import VALUE
 from ponder.errors import PonderWarning, require_count, require_range
-from ponder.networks.keras_network import KerasNetwork
+from ponder.networks.keras.network import KerasNetwork
 
 _SLOPE = 0.001  # Keeps the inverse from magnifying errors without bound (Pohlen et al., 2018).
 
@@ -63,6 +63,8 @@ class CategoricalNetwork(KerasNetwork):
         limit: The largest magnitude that a value can have.
         kwargs: As for `KerasNetwork`.
     """
+
+    __module__ = "ponder.networks.categorical"  # Its released name.
 
     def __init__(
         self,

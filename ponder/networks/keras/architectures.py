@@ -9,11 +9,11 @@ import gin
 
 from ponder.data import NetworkSignature, TensorSignature, nested
 from ponder.errors import PonderError, require_count, require_range
-from ponder.networks._keras import import_keras
 from ponder.networks.encoding import encoded_signature
+from ponder.networks.keras.importing import import_keras
 
 
-@gin.configurable
+@gin.configurable(module="ponder.networks.architectures")
 def mlp(
     network_signature: NetworkSignature,
     hidden_sizes: Sequence[int] = (64, 64),
@@ -37,7 +37,7 @@ def mlp(
     return model_of(inputs, outputs)
 
 
-@gin.configurable
+@gin.configurable(module="ponder.networks.architectures")
 def convnet(
     network_signature: NetworkSignature,
     filters: Sequence[int] = (32, 32),

@@ -5,7 +5,7 @@ from typing import Any
 
 from ponder.data import TensorSignature
 from ponder.errors import PonderError, suggestion
-from ponder.networks._keras import import_keras
+from ponder.networks.keras.importing import import_keras
 
 
 def make_optimizer(optimizer: Any, learning_rate: float | None) -> Any:

@@ -9,9 +9,9 @@ from typing import Any, Self
 import numpy as np
 
 from ponder.data import NetworkSignature
-from ponder.networks.architectures import mlp
 from ponder.networks.base import Network, PathLike, load_arrays, require_shapes, save_arrays
-from ponder.networks.keras_network import KerasNetwork
+from ponder.networks.keras.architectures import mlp
+from ponder.networks.keras.network import KerasNetwork
 from ponder.streams import derive_seeds
 
 ModelFn = Callable[[NetworkSignature], Any]

@@ -9,11 +9,11 @@ import numpy as np
 
 from ponder.data import NetworkSignature, TensorSignature, nested
 from ponder.errors import PonderError
-from ponder.networks._keras import import_keras
-from ponder.networks.architectures import model_of
 from ponder.networks.base import Batch
-from ponder.networks.keras_network import KerasNetwork
-from ponder.networks.latent import LatentNetwork, to_unit_range
+from ponder.networks.keras.architectures import model_of
+from ponder.networks.keras.importing import import_keras
+from ponder.networks.keras.network import KerasNetwork
+from ponder.networks.world_models.latent import LatentNetwork, to_unit_range
 
 
 class UnrolledNetwork(KerasNetwork):

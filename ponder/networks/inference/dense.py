@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from ponder._jit import inlined, kernel
 from ponder.data import TensorSignature
 from ponder.data.nested import Nest
-from ponder.networks._simd import add, at_least, load, multiply_add, store, zeros
 from ponder.networks.encoding import Encoder
+from ponder.networks.inference._simd import add, at_least, load, multiply_add, store, zeros
 
 Float32s = NDArray[np.float32]
 

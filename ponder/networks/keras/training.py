@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ponder.data import nested
-from ponder.networks._keras import import_keras
+from ponder.networks.keras.importing import import_keras
 
 # Lists of inputs and of labels, and one of row weights or None.
 Step = tuple[list[np.ndarray], list[np.ndarray], list[np.ndarray] | None]

@@ -11,7 +11,7 @@ import optree
 from ponder.data import NetworkSignature, nested
 from ponder.data.nested import Nest
 from ponder.errors import PonderError
-from ponder.networks._keras import import_keras
+from ponder.networks.keras.importing import import_keras
 
 
 def wrap(inner: Any, signature: NetworkSignature, names: list[str]) -> Any:

@@ -13,11 +13,6 @@ import numpy as np
 from ponder.data import NetworkSignature, TensorSignature, nested
 from ponder.data.nested import Nest
 from ponder.errors import PonderError, PonderWarning, require_callable, require_range
-from ponder.networks import _wrapping
-from ponder.networks._compiling import make_loss, make_optimizer
-from ponder.networks._keras import has_gpu, seeded_layers
-from ponder.networks._training import Step, TakeSteps, fastest_for, one_by_one, runs_of
-from ponder.networks.architectures import mlp
 from ponder.networks.base import (
     Batch,
     IndependentBatches,
@@ -27,9 +22,14 @@ from ponder.networks.base import (
     require_shapes,
     save_arrays,
 )
-from ponder.networks.dense import DenseLayout, DenseModel
 from ponder.networks.encoding import Encoder, encoded_signature
-from ponder.networks.keras_inference import Inference
+from ponder.networks.inference.dense import DenseLayout, DenseModel
+from ponder.networks.inference.predictor import Inference
+from ponder.networks.keras import building
+from ponder.networks.keras.architectures import mlp
+from ponder.networks.keras.compiling import make_loss, make_optimizer
+from ponder.networks.keras.importing import has_gpu, seeded_layers
+from ponder.networks.keras.training import Step, TakeSteps, fastest_for, one_by_one, runs_of
 
 
 class Weights(list[np.ndarray]):
@@ -57,6 +57,7 @@ class KerasNetwork(TrainableNetwork):
         seed: For the initial weights and for layers such as dropout.
     """
 
+    __module__ = "ponder.networks.keras_network"  # Its released name.
     network_signature: NetworkSignature
 
     def __init__(
@@ -78,7 +79,7 @@ class KerasNetwork(TrainableNetwork):
         self._model_fn, self._seed = model_fn, seed
         self._optimizer, self._learning_rate = optimizer, learning_rate
         self._outputs: list[TensorSignature] = nested.leaves(network_signature.output)
-        self._names = _wrapping.head_names(network_signature.output)
+        self._names = building.head_names(network_signature.output)
         self._losses = self._for_each_output("loss", loss)
         self._loss_weights = self._for_each_output("loss_weights", loss_weights)
         self._encode = Encoder(network_signature.input)
@@ -88,7 +89,7 @@ class KerasNetwork(TrainableNetwork):
         self._is_held = False  # Whether code outside this network can change the model.
         self._is_clone = False
         self._inference = Inference(network_signature.input)
-        self._statistics = _wrapping.Statistics()
+        self._statistics = building.Statistics()
         # Params that were set and that the Keras model has not yet been given.
         self._pending: list[np.ndarray] | None = None
 
@@ -258,23 +259,23 @@ class KerasNetwork(TrainableNetwork):
         )
         with seeded_layers(int(np.random.default_rng(self._seed).integers(2**31))):
             inner = self._call_model_fn(signature)
-            model = _wrapping.wrap(inner, signature, self._names)
+            model = building.wrap(inner, signature, self._names)
         model.compile(
             make_optimizer(self._optimizer, self._learning_rate),
             list(map(make_loss, self._losses, self._outputs)),
             [1.0 if weight is None else weight for weight in self._loss_weights],
         )
-        if unused := _wrapping.unused_settings(inner, model.optimizer):
+        if unused := building.unused_settings(inner, model.optimizer):
             message = f"KerasNetwork uses the model of model_fn without {', or '.join(unused)}."
             warnings.warn(message, PonderWarning, stacklevel=1)
-        self._model, self._statistics = model, _wrapping.Statistics()
-        held = _wrapping.weights_held_by(self._model_fn)
+        self._model, self._statistics = model, building.Statistics()
+        held = building.weights_held_by(self._model_fn)
         self._is_held |= not held.isdisjoint(map(id, model.weights))
         self._inference.has_gpu = has_gpu()
         self._inference.note_change(recheck=True)
 
     def _call_model_fn(self, signature: NetworkSignature) -> Any:
-        originals = _wrapping.weights_held_by(self._model_fn) if self._is_clone else set()
+        originals = building.weights_held_by(self._model_fn) if self._is_clone else set()
         try:
             inner = self._model_fn(signature)
         except ValueError as error:
@@ -282,12 +283,12 @@ class KerasNetwork(TrainableNetwork):
                 raise
             raise PonderError(str(error)) from None
         is_shared = originals and not originals.isdisjoint(map(id, inner.weights))
-        return _wrapping.separate_copy(inner) if is_shared else inner
+        return building.separate_copy(inner) if is_shared else inner
 
     def _for_each_output(self, name: str, given: Any) -> list[Any]:
         if isinstance(given, dict):
             output = self.network_signature.output
-            names = _wrapping.keys_of(output) if isinstance(output, dict) else self._names
+            names = building.keys_of(output) if isinstance(output, dict) else self._names
             if sorted(given) != sorted(names):
                 raise PonderError(f"{name} has the keys {sorted(given)}, and the outputs {names}.")
             given = [given[key] for key in names]

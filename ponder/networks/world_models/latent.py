@@ -8,9 +8,9 @@ import numpy as np
 
 from ponder.data import LatentSignature, NetworkSignature, nested
 from ponder.errors import PonderError
-from ponder.networks.categorical import CategoricalNetwork
-from ponder.networks.composite import CompositeNetwork, ModelFn, part_settings
-from ponder.networks.keras_network import KerasNetwork
+from ponder.networks.keras.categorical import CategoricalNetwork
+from ponder.networks.keras.network import KerasNetwork
+from ponder.networks.world_models.composite import CompositeNetwork, ModelFn, part_settings
 
 
 @gin.configurable
@@ -24,6 +24,7 @@ class LatentNetwork(CompositeNetwork):
         reward_limit: The largest magnitude that a reward can have.
     """
 
+    __module__ = "ponder.networks.latent"  # Its released name.
     network_signature: LatentSignature
 
     def __init__(

@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ponder.networks._keras import import_keras
-from ponder.networks._wrapping import keys_of
-from ponder.networks.dense import (
+from ponder.networks.inference.dense import (
     ACTIVATIONS,
     DENSE,
     DENSE_RELU,
@@ -21,6 +19,8 @@ from ponder.networks.dense import (
     Window,
     padded,
 )
+from ponder.networks.keras.building import keys_of
+from ponder.networks.keras.importing import import_keras
 
 # A convolution whose dense matrix would be larger than this is left to Keras.
 MAX_SPREAD_WEIGHTS = 500_000

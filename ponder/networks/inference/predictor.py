@@ -10,9 +10,9 @@ import numpy as np
 from ponder.data import nested
 from ponder.data.nested import Nest
 from ponder.errors import PonderWarning
-from ponder.networks._keras import import_keras
-from ponder.networks.dense import DenseLayout, DenseModel
-from ponder.networks.dense_export import NotDense, dense_layout
+from ponder.networks.inference.dense import DenseLayout, DenseModel
+from ponder.networks.keras.export import NotDense, dense_layout
+from ponder.networks.keras.importing import import_keras
 
 ReadWeights = Callable[[], Sequence[np.ndarray]]
 

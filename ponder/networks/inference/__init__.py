@@ -1,0 +1,1 @@
+"""Predicting without a framework's overhead. Nothing here knows any framework."""

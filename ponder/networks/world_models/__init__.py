@@ -1,0 +1,1 @@
+"""The networks of learned models: the ensemble of PETS, and MuZero's."""
