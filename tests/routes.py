@@ -12,8 +12,9 @@ from ponder.batch_steppers import LocalBatchStepper
 from ponder.data import nested
 from ponder.envs import CompiledEnv
 from ponder.networks import DummyNetwork, KerasNetwork
+from ponder.networks.inference import dense_model_of
 from ponder.networks.inference.dense import DENSE, DenseLayout, Operation, Span, padded
-from ponder.networks.keras.network import Weights, dense_model_of
+from ponder.networks.keras.network import Weights
 from ponder.planners.base import Hardware
 from ponder.planners.tree.fused.cuda import require_gpu
 from tests import helpers

@@ -8,8 +8,8 @@ from ponder.batch_steppers.base import BatchStats, Factory
 from ponder.data import RequestType, nested
 from ponder.data.requests import merge_batches, split_output
 from ponder.errors import PonderError
+from ponder.networks.inference import dense_model_of
 from ponder.networks.inference.dense import DenseModel
-from ponder.networks.keras.network import dense_model_of
 
 
 class _LazyNetwork:

@@ -19,7 +19,7 @@ PathLike = str | os.PathLike[str]
 Batch = tuple[Nest, ...]
 
 
-class IndependentBatches(Iterator[Batch]):
+class IndependentBatches(Iterator[Any]):
     """Batches that do not depend on the weights, so that many may be drawn before any step."""
 
     def __init__(self, batches: Iterator[Batch]) -> None:
@@ -91,16 +91,16 @@ class DummyNetwork(TrainableNetwork):
         return {}
 
 
-def save_arrays(path: PathLike, arrays: Sequence[Any]) -> None:
+def save_arrays(path: PathLike, arrays: Sequence[Any], **named: Any) -> None:
     """Write arrays in NumPy's .npz format, at exactly `path`."""
     with Path(path).open("wb") as file:
-        np.savez(file, *arrays, allow_pickle=False)
+        np.savez(file, *arrays, allow_pickle=False, **named)
 
 
 def load_arrays(path: PathLike) -> list[np.ndarray]:
-    """Read what `save_arrays` wrote, unpickling nothing."""
+    """Read the unnamed arrays that `save_arrays` wrote, unpickling nothing."""
     with np.load(path, allow_pickle=False) as stored:
-        return [stored[f"arr_{index}"] for index in range(len(stored.files))]
+        return [stored[name] for name in stored.files if name.startswith("arr_")]
 
 
 def require_shapes(arrays: Sequence[Any], expected: Sequence[Any], what: str) -> None:

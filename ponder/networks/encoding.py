@@ -1,8 +1,10 @@
 """Turning raw observations into the float arrays that a model reads."""
 
 from collections import OrderedDict
+from typing import Any
 
 import numpy as np
+import optree
 from numpy.typing import NDArray
 
 from ponder.data import TensorSignature, nested
@@ -24,6 +26,11 @@ def encoded_signature(signature: Nest) -> Nest:
     if signature.categories is not None:
         return TensorSignature((*signature.shape, len(signature.categories)))
     return TensorSignature(signature.shape or (1,))
+
+
+def keys_of(mapping: dict[Any, Any]) -> list[Any]:
+    """List a dict's keys in the order of its leaves."""
+    return optree.tree_structure(mapping).entries()
 
 
 class Encoder:

@@ -20,7 +20,7 @@ from ponder.data.requests import result_of
 from ponder.envs.model_env import checked_step, reset_env
 from ponder.envs.stack import layers_of, turn_reader
 from ponder.errors import PonderError, require_count
-from ponder.networks.keras.network import dense_model_of
+from ponder.networks.inference import dense_model_of
 from ponder.planners.base import Hardware
 from ponder.runner.runner import Runner, evaluation_seed
 from ponder.runner.runs import open_runner

@@ -10,8 +10,8 @@ from ponder.data import Episode, LatentSignature, TensorSignature, nested
 from ponder.data.nested import Nest
 from ponder.data.signatures import VALUE
 from ponder.errors import PonderError, require_callable, require_count, require_range
-from ponder.networks.base import Batch, IndependentBatches
-from ponder.networks.world_models.unrolled import UnrolledNetwork
+from ponder.networks.base import IndependentBatches
+from ponder.networks.world_models.unrolled import Unroll, UnrolledNetwork
 from ponder.streams import derive_seeds
 from ponder.trainers.base import Trainer
 from ponder.trainers.reanalysis import N_SEATS, Reanalyser
@@ -25,7 +25,7 @@ class MuZeroTrainer(Trainer):
 
     A value is fitted to `n_steps` rewards plus a later value, from the networks as they were
     when the epoch began. Logits and qualities are fitted to the search's. After a terminal
-    state, rewards and values are 0 whatever the action.
+    state, rewards and values are 0 whatever the action. The loss is `muzero_loss`.
 
     Args:
         n_unrolled: How many steps the model is unrolled.
@@ -66,7 +66,7 @@ class MuZeroTrainer(Trainer):
         signature = self.network_signature
         self._networks = network, model_network
         self._unrolled = UnrolledNetwork(model_network, network, self._n_unrolled)
-        self._judges: list[Any] = []
+        self._target_networks: list[Any] = []
         heads = nested.leaves(network.network_signature.output) if network else []
         # For each output, the entry of agent_info that is its target, or None for a value.
         self._sources = [
@@ -113,11 +113,10 @@ class MuZeroTrainer(Trainer):
             for start in range(0, self._n_reanalysed, N_SEATS):
                 self._reanalyse(self._reanalyser, min(N_SEATS, self._n_reanalysed - start))
         if None in self._sources:
-            self._judges = self._judges or [live.clone() for live in self._networks]
-            for judge, live in zip(self._judges, self._networks, strict=True):
-                judge.params = live.params
-        batches = (self._batch() for _ in range(self._n_steps))  # The judges stay as they are.
-        return self._unrolled.train(IndependentBatches(batches))
+            self._target_networks = self._target_networks or [n.clone() for n in self._networks]
+            for target, live in zip(self._target_networks, self._networks, strict=True):
+                target.params = live.params
+        return self._unrolled.train(IndependentBatches(self._batch() for _ in range(self._n_steps)))
 
     def get_state(self) -> dict[str, Any]:
         return {
@@ -138,16 +137,14 @@ class MuZeroTrainer(Trainer):
         fresh = reanalyser.search(rows["observation"], masks, seeds, *self._networks)
         self.replay.overwrite(ids, rows | {"info": {key: fresh[key] for key in self._info_keys}})
 
-    def _batch(self) -> Batch:
-        """Return inputs, targets and their weights, each for n_unrolled + 1 steps or one less."""
+    def _batch(self) -> Unroll:
+        """Draw stretches of play, with the targets of each step. Past an end, those are 0."""
         ids = self.replay.draw(self._batch_size)
         rows, is_real = self.replay.sequences(ids, self._n_unrolled + 1)
         first, actions = nested.take(rows["observation"], np.s_[:, 0]), rows["action"]
         actions[~is_real] = self._random_actions(int((~is_real).sum()))
-        shares = self.replay.weights(ids)[:, None]
-        # What follows a terminal state is known. What follows a time limit is not.
-        real, known = shares * is_real, shares * (is_real | rows["terminates"])
-        targets, weights = [], []
+        importance = self.replay.weights(ids)[:, None]
+        targets = []
         for source in self._sources:
             if source is None:
                 later = self._values(nested.map_leaves(_merge_axes, rows["later"]))
@@ -156,14 +153,15 @@ class MuZeroTrainer(Trainer):
                     self.replay.set_errors(ids, target[:, 0, 0] - self._values(first))
             else:
                 target = rows["info"][source]
-            is_policy = source == "action_histogram"
             targets.append(target * is_real[:, :, None])
-            weights.append(real if is_policy else known)
-        targets.append((rows["reward"] * is_real[:, :, None])[:, :-1])
-        return (first, actions[:, :-1]), targets, [*weights, known[:, :-1]]
+        rewards, terminates = (
+            (rows["reward"] * is_real[:, :, None])[:, :-1],
+            rows["terminates"][:, :1],
+        )
+        return Unroll(first, actions[:, :-1], targets, rewards, is_real, terminates, importance)
 
     def _values(self, observations: Nest) -> np.ndarray:
-        prediction, model = self._judges
+        prediction, model = self._target_networks
         n = nested.batch_size(observations)
         latents = model.predict(self.network_signature.request(n, observation=observations))
         heads = nested.leaves(prediction.predict(latents["latent"]))

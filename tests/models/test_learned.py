@@ -206,11 +206,11 @@ def test_muzero_targets_and_reanalysis_have_their_known_values():
     )
     trainer.add_episode(ponder.data.Episode(steps, 5))
     trainer.train_epoch(model)
-    (first, _), (values, policies, rewards), weights = trainer._batch()
-    row = first["at"].argmin()
+    batch = trainer._batch()
+    row, (values, policies) = batch.observation["at"].argmin(), batch.targets
     assert values[row].ravel().tolist() == [3, 4, 0, 0]
-    assert rewards[row].ravel().tolist() == [1, 4, 0]
-    assert [each[row].tolist() for each in weights] == [[1] * 4, [1, 1, 0, 0], [1] * 3]
+    assert batch.rewards[row].ravel().tolist() == [1, 4, 0]
+    assert batch.is_real[row].tolist() == [1, 1, 0, 0] and batch.terminates[row]
     assert policies[row, :2, :2].sum(axis=1) == pytest.approx(1)  # Searched again, and masked.
 
 

@@ -10,10 +10,9 @@ from hypothesis import strategies as st
 
 from ponder.data import NetworkSignature, TensorSignature, nested
 from ponder.errors import PonderError, PonderWarning
-from ponder.networks import CategoricalNetwork, KerasNetwork
-from ponder.networks.inference import predictor
+from ponder.networks import CategoricalNetwork, DummyNetwork, KerasNetwork
+from ponder.networks.inference import dense_model_of, predictor, why_not_dense
 from ponder.networks.keras.importing import import_keras
-from ponder.networks.keras.network import dense_model_of, why_not_dense
 
 pytestmark = [
     pytest.mark.filterwarnings("error::ponder.errors.PonderWarning"),
@@ -136,8 +135,35 @@ def test_the_reason_names_the_layer(keras):
         dropped = keras.layers.Dropout(0.5, name="always")(inputs, training=True)
         return keras.Model(inputs, keras.layers.Dense(1)(dropped))
 
-    assert "Dropout 'always' is called with more" in why_not_dense(KerasNetwork(PLAIN, noisy))
-    assert "predict method of its own" in why_not_dense(CategoricalNetwork(PLAIN))
+    assert "Replace Dropout 'always', which is called" in why_not_dense(KerasNetwork(PLAIN, noisy))
+
+
+def test_only_replacing_predict_costs_a_subclass_the_dense_kernel():
+    class Harmless(KerasNetwork):
+        def train(self, batches):
+            return super().train(batches)
+
+    harmless, patched = Harmless(PLAIN), KerasNetwork(PLAIN)
+    assert dense_model_of(harmless) is dense_model_of(harmless) is not None
+    assert why_not_dense(harmless) is None
+    patched.predict = lambda inputs: inputs
+    for network, reason in [
+        (CategoricalNetwork(PLAIN), "CategoricalNetwork has its own predict"),
+        (patched, "KerasNetwork has its own predict"),
+        (DummyNetwork(PLAIN), "it is a DummyNetwork"),
+    ]:
+        assert dense_model_of(network) is None and reason in why_not_dense(network)
+
+
+def test_without_numba_keras_predicts(monkeypatch):
+    source = KerasNetwork(PLAIN, seed=0)
+    params, expected = source.params, source.predict(X)
+    monkeypatch.setattr("numba.config.DISABLE_JIT", True)
+    network, worker = KerasNetwork(PLAIN, seed=0), KerasNetwork(PLAIN)
+    worker.params = params
+    for each in (network, worker):
+        assert_close(each.predict(X), expected)
+        assert dense_model_of(each) is None and "NUMBA_DISABLE_JIT" in why_not_dense(each)
 
 
 def test_an_ordered_dict_keeps_its_order(keras):
@@ -196,20 +222,20 @@ def test_an_export_is_checked_again_after_training(keras):
 
 def test_an_error_in_the_exporter_is_reported_and_keras_predicts(monkeypatch):
     expected = KerasNetwork(PLAIN, seed=0).predict(X)
-    monkeypatch.setattr(predictor, "dense_layout", lambda _: 1 / 0)
+    monkeypatch.setattr("ponder.networks.keras.export.dense_layout", lambda *_: 1 / 0)
     with pytest.warns(PonderWarning, match="ZeroDivisionError"):
         assert_close(KerasNetwork(PLAIN, seed=0).predict(X), expected)
 
 
 @pytest.mark.parametrize("is_held", [False, True])
 def test_keras_is_asked_once_for_each_call_of_train(monkeypatch, is_held):
-    network, checks, checked = KerasNetwork(PLAIN), [], predictor.Inference._checked
+    network, checks, checked = KerasNetwork(PLAIN), [], predictor.Predictor._checked
     target = network.clone()
     target.params = list(network.params)
     target.predict(X)
     assert not is_held or (network.model and network.params)
     monkeypatch.setattr(
-        predictor.Inference, "_checked", lambda *args: checks.append(1) or checked(*args)
+        predictor.Predictor, "_checked", lambda *args: checks.append(1) or checked(*args)
     )
 
     def batches():

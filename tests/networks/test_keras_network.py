@@ -1,20 +1,23 @@
 import copy
+import importlib
 import pickle
 import random
 from functools import partial
 
+import gin
 import numpy as np
 import pytest
 from gymnasium import spaces
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from ponder import networks
 from ponder.data import NetworkSignature, TensorSignature, nested, space_signature
 from ponder.errors import PonderError
-from ponder.networks import KerasNetwork, convnet, keras_network, mlp
-from ponder.networks.keras import training
+from ponder.networks import KerasNetwork, convnet, mlp
+from ponder.networks.inference import dense_model_of
+from ponder.networks.keras import export, training
 from ponder.networks.keras.importing import import_keras
-from ponder.networks.keras.network import dense_model_of
 
 VALUE, LOGITS = TensorSignature((1,)), TensorSignature((3,), logits=True)
 SIGNATURE = NetworkSignature(TensorSignature((5,)), (VALUE, LOGITS))
@@ -239,7 +242,7 @@ def test_beside_a_gpu_a_large_dense_model_is_left_to_keras(monkeypatch):
     large = partial(KerasNetwork, SIGNATURE, partial(mlp, hidden_sizes=(1000, 1000)), seed=0)
     on_cpu = large()
     assert dense_model_of(on_cpu) is not None
-    monkeypatch.setattr(keras_network, "has_gpu", lambda: True)
+    monkeypatch.setattr(export, "has_gpu", lambda: True)
     beside = large()
     assert dense_model_of(beside) is None and dense_model_of(KerasNetwork(SIGNATURE))
     rows = ROWS.repeat(10, axis=0)
@@ -267,3 +270,23 @@ def test_training_a_copy_leaves_the_original_alone(duplicate):
 )
 def test_labels_may_reach_the_top_of_their_dtype(space):
     assert space_signature(space).categories == range(56, 256)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "keras_network.KerasNetwork",
+        "categorical.CategoricalNetwork",
+        "ensemble.EnsembleNetwork",
+        "latent.LatentNetwork",
+        "architectures.mlp",
+        "architectures.convnet",
+    ],
+)
+def test_released_paths_name_the_same_things(path):
+    module, _, name = (path := f"ponder.networks.{path}").rpartition(".")
+    thing = getattr(importlib.import_module(module), name)
+    assert thing is getattr(networks, name) is pickle.loads(pickle.dumps(thing))
+    assert gin.get_configurable(path) is not None
+    # A resume compares the repr of a class that was bound from Python.
+    assert not isinstance(thing, type) or repr(thing) == f"<class '{path}'>"

@@ -1,1 +1,22 @@
-"""Predicting without a framework's overhead. Nothing here knows any framework."""
+"""Predicting without a framework's overhead. Nothing here knows any framework.
+
+A network declares that it can give its weights to the dense kernel by defining `_export()`.
+That returns an object with a `dense_model`, or with None there and a `reason`.
+"""
+
+from typing import Any
+
+from ponder._capabilities import obstacle_to
+from ponder.networks.inference.dense import DenseModel
+
+
+def dense_model_of(network: Any) -> DenseModel | None:
+    """Return the dense model that is all there is to `network.predict`, if any."""
+    return None if obstacle_to("_export", network) else network._export().dense_model
+
+
+def why_not_dense(network: Any) -> str | None:
+    """Say in a sentence why `dense_model_of` gives None, or return None if it gives a model."""
+    if obstacle := obstacle_to("_export", network):
+        return f"Use a network that exports its weights, with its predict unchanged: {obstacle}."
+    return network._export().reason

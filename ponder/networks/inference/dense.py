@@ -1,4 +1,4 @@
-"""Predicting from a dense model's weights, without Keras and its overhead.
+"""Predicting from a dense model's weights, without a framework's overhead.
 
 BLAS gives a row different last bits at different batch sizes, which changes
 decisions. This kernel sums each output in one fixed order, whatever the batch.
@@ -65,7 +65,7 @@ class DenseLayout(NamedTuple):
     outputs: tuple[Span, ...]
     output_shapes: tuple[tuple[int, ...], ...]
     scratch_size: int
-    input_shapes: tuple[tuple[int, ...], ...] | None = None
+    input_shapes: tuple[tuple[int, ...], ...] = ()
 
 
 def padded(size: int) -> int:
@@ -97,18 +97,16 @@ class DenseModel:
     def __init__(
         self, layout: DenseLayout, weights: Sequence[np.ndarray], input_signature: Nest
     ) -> None:
-        self._operations = layout.operations
-        sizes = [len(_pack(operation, weights)) for operation in layout.operations]
-        offsets = itertools.accumulate(sizes, initial=0)
+        tiles = [_pack(operation, weights) for operation in layout.operations]
+        offsets = itertools.accumulate(map(len, tiles), initial=0)
         rows = [(op.kind, *op.source, *op.target, next(offsets)) for op in layout.operations]
-        packed = _aligned(sum(sizes))
         columns = np.concatenate([np.arange(size) + at for at, size in layout.outputs])
         tensor = input_signature if isinstance(input_signature, TensorSignature) else None
         self.raw_shape = tensor and tensor.shape
         labels = (tensor and tensor.categories) or range(0)
         self.arrays = DenseArrays(
             np.array(rows, np.int64).reshape(-1, 6),
-            packed,
+            _aligned(tiles),
             columns,
             np.float32(tensor.scale if tensor else 1),
             labels.start,
@@ -122,12 +120,6 @@ class DenseModel:
         self._heads = list(zip([0, *stops], stops, layout.output_shapes, strict=False))
         self._signature = input_signature
         self._rows, self._serial_rows, self._seconds_a_row = 0, 0.0, 0.0
-        self.load(weights)
-
-    def load(self, weights: Sequence[np.ndarray]) -> None:
-        """Take other weights for the same layout."""
-        if self._operations:
-            self.arrays.weights[:] = np.concatenate([_pack(op, weights) for op in self._operations])
 
     def predict(self, inputs: Sequence[Float32s]) -> list[Float32s]:
         """Map encoded inputs [n, ...] to one array for each output."""
@@ -186,11 +178,12 @@ def _spread_out(filters: np.ndarray, window: Window) -> Float32s:
     return matrix.reshape(math.prod(window.image) * n_in, math.prod(window.positions) * n_out)
 
 
-def _aligned(size: int) -> Float32s:
-    """Allocate on a cache line, so that no vector straddles two."""
+def _aligned(tiles: list[Float32s]) -> Float32s:
+    """Join the layers' weights from the start of a cache line, so that no vector straddles two."""
+    size = sum(map(len, tiles))
     memory = np.zeros(size + 16, np.float32)
     start = -memory.ctypes.data % 64 // 4
-    return memory[start : start + size]
+    return np.concatenate(tiles or [memory[:0]], out=memory[start : start + size])
 
 
 @kernel
@@ -242,11 +235,11 @@ def forward(program: NDArray[np.int64], weights: Float32s, scratch: Float32s) ->
 
 @inlined
 def _dense(
-    inputs: Float32s, weights: Float32s, floor: Any, outputs: Float32s, room: Float32s
+    inputs: Float32s, weights: Float32s, floor: Any, outputs: Float32s, spare: Float32s
 ) -> None:
     done = at = n_listed = 0
     is_listed = len(inputs) >= MANY_INPUTS and len(outputs) > WIDE - NARROW
-    listed = room.view(np.int32)
+    listed = spare.view(np.int32)
     for index in range(len(inputs) if is_listed else 0):
         listed[n_listed] = index
         n_listed += inputs[index] != 0

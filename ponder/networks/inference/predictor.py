@@ -1,130 +1,143 @@
-"""Predicting what a Keras model would: in the dense kernel if that agrees, or else in Keras."""
+"""Predicting what a framework's model would: in the dense kernel if that agrees, or else in it."""
 
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Protocol
 
+import numba
 import numpy as np
 
 from ponder.data import nested
 from ponder.data.nested import Nest
 from ponder.errors import PonderWarning
 from ponder.networks.inference.dense import DenseLayout, DenseModel
-from ponder.networks.keras.export import NotDense, dense_layout
-from ponder.networks.keras.importing import import_keras
 
-ReadWeights = Callable[[], Sequence[np.ndarray]]
-
-# Keras may compile once for each batch size, so batches are padded to one of these.
-BATCH_SIZES = (1, 4, 16, 32, 64, 128, 256, 512)
-GPU_BATCH_SIZES = (*BATCH_SIZES, 1024, 2048, 4096)
-# With more weights than this, a dense model is left to Keras if that has a GPU.
-MAX_WEIGHTS_BESIDE_A_GPU = 1_000_000
+Arrays = Sequence[np.ndarray]
 
 N_PROBES = 16
 # The kernel sums in another order, so it may differ by this share of an output's largest value.
 TOLERANCE = 1e-3
 
 
-class Inference:
-    """Chooses how one network predicts. It holds no Keras object, so copies stay apart.
+class NotDense(Exception):
+    """The dense kernel does not run such a model. The message tells the user what to change."""
+
+
+class FrameworkModel(Protocol):
+    """What a framework supplies. Inputs and outputs are lists of arrays, each [n, ...]."""
+
+    framework: str  # Its name, for messages.
+    batch_sizes: Sequence[int]  # Batches are padded to these, since each size may be compiled.
+
+    def dense_layout(self) -> DenseLayout:
+        """Translate the model's structure, or raise `NotDense`."""
+
+    def predict(self, inputs: Arrays) -> Arrays:
+        """Run the model on its present weights."""
+
+    def predict_with(self, weights: Arrays, inputs: Arrays) -> Arrays:
+        """Run the model on other weights, in full precision, and leave it unchanged."""
+
+    def forget_traces(self) -> None:
+        """Drop compiled code, which may date from before a layer was changed."""
+
+
+class Predictor:
+    """Chooses how one network predicts. It holds no framework's object, so copies stay apart.
 
     Attributes:
         layout: The model's structure, if the dense kernel runs it.
-        reason: Otherwise, a sentence that says why Keras does.
-        has_gpu: Whether Keras runs on a GPU.
+        dense_model: That layout with the present weights, once `pack` has been called.
+        reason: With no layout, a sentence that says what to change.
+        is_due: Whether the model must be translated and checked before the next prediction.
     """
 
     def __init__(self, input_signature: Nest) -> None:
         self.layout: DenseLayout | None = None
+        self.dense_model: DenseModel | None = None
         self.reason: str | None = None
-        self.has_gpu = False
+        self.is_due = True
         self._signature = input_signature
-        self._dense: DenseModel | None = None
-        self._is_due = True
-        self._sound_layout: DenseLayout | None = None  # It agreed with Keras on random weights.
+        self._sound_layout: DenseLayout | None = None  # It passed the check on random weights.
         # Shows whether someone who holds the model has changed it.
         self._last_export: tuple[DenseLayout, list[bytes]] | None = None
 
     def note_change(self, *, recheck: bool) -> None:
-        """Drop the packed weights. With `recheck`, the next `export` asks Keras again."""
-        self._dense = self._last_export = None
-        self._is_due |= recheck
+        """Drop the packed weights. With `recheck`, the next `translate` checks them again."""
+        self.dense_model = self._last_export = None
+        self.is_due |= recheck
 
-    def export(self, model: Any, read_weights: ReadWeights, may_have_changed: bool) -> None:
-        """Translate the model and compare the result with Keras, if either is called for."""
-        if not (self._is_due or may_have_changed):
-            return
-        was_due, self._is_due = self._is_due, False
+    def adopt(self, layout: DenseLayout) -> bool:
+        """Take a layout that another network has checked. False if the kernel cannot run."""
+        self.layout = None if numba.config.DISABLE_JIT else layout
+        return self.layout is not None
+
+    def translate(self, model: FrameworkModel, weights: Callable[[], Arrays], held: bool) -> None:
+        """Read the layout, and check it unless nothing changed. Others may change a held model."""
+        was_due, self.is_due = self.is_due, False
         try:
-            if self.has_gpu and model.count_params() > MAX_WEIGHTS_BESIDE_A_GPU:
-                raise NotDense("The model is large, and Keras has a GPU.")
-            layout, weights = dense_layout(model), read_weights()
-            export = layout, [array.tobytes() for array in weights if may_have_changed]
+            if numba.config.DISABLE_JIT:
+                raise NotDense("Unset NUMBA_DISABLE_JIT: the dense kernel cannot run as Python.")
+            layout, arrays = model.dense_layout(), weights()
+            export = layout, [array.tobytes() for array in arrays if held]
             last, self._last_export = self._last_export, export
             is_excused = last is None and not was_due and layout == self.layout  # By note_change.
             if export == last or is_excused:
                 return
             if layout != self._sound_layout:
                 # A model's own weights can hide a mistake: biases and heads may start at zero.
-                self._checked(model, layout, _random_like(weights))
+                self._checked(model, layout, _random_like(arrays))
                 self._sound_layout = layout
-            self._dense = self._checked(model, layout, weights)
+            self.dense_model = self._checked(model, layout, arrays)
             self.layout, self.reason = layout, None
         except NotDense as refusal:
             self._last_export = None
-            self._leave_to_keras(model, str(refusal))
-        except Exception as error:  # Keras can run whatever the exporter fails on.
-            reason = f"The export to the dense kernel failed: {type(error).__name__}: {error}"
-            if self._leave_to_keras(model, reason):
-                message = f"The network predicts through Keras, which is slower. {reason}"
-                warnings.warn(message, PonderWarning, stacklevel=1)
+            self._fall_back(model, str(refusal))
+        except Exception as error:  # The framework can run whatever its exporter fails on.
+            cause = f"{type(error).__name__}: {error}"
+            reason = f"Use plain layers, since the export to the dense kernel failed: {cause}"
+            if reason != self.reason:
+                message = f"The network predicts through {model.framework}, which is slower."
+                warnings.warn(f"{message} {reason}", PonderWarning, stacklevel=1)
+            self._fall_back(model, reason)
 
-    def dense_model(self, read_weights: ReadWeights) -> DenseModel | None:
-        """Return the layout with the present weights packed into it, if there is a layout."""
-        if self._dense is None and self.layout is not None:
-            self._dense = DenseModel(self.layout, read_weights(), self._signature)
-        return self._dense
+    def pack(self, weights: Callable[[], Arrays]) -> None:
+        """Make `dense_model`, if there is a layout and the weights have changed."""
+        if self.dense_model is None and self.layout is not None:
+            self.dense_model = DenseModel(self.layout, weights(), self._signature)
 
-    def predict_in_keras(self, model: Any, encoded: list[np.ndarray]) -> list[np.ndarray]:
-        """Map encoded inputs [n, ...] to one array for each output."""
-        chunks, sizes = [], GPU_BATCH_SIZES if self.has_gpu else BATCH_SIZES
-        for start in range(0, max(len(encoded[0]), 1), sizes[-1]):
-            parts = [batch[start : start + sizes[-1]] for batch in encoded]
+    def predict(self, inputs: Arrays, get_model: Callable[[], FrameworkModel]) -> Arrays:
+        """Map encoded inputs to outputs. The framework's model is asked for only if needed."""
+        if self.dense_model:
+            return self.dense_model.predict(inputs)
+        chunks, sizes = [], (model := get_model()).batch_sizes
+        for start in range(0, max(len(inputs[0]), 1), sizes[-1]):
+            parts = [batch[start : start + sizes[-1]] for batch in inputs]
             n = len(parts[0])
             size = next(size for size in sizes if size >= n)
             parts = [np.pad(p, [(0, size - n)] + [(0, 0)] * (p.ndim - 1)) for p in parts]
-            chunks.append([output[:n] for output in nested.leaves(model.predict_on_batch(parts))])
+            chunks.append([output[:n] for output in model.predict(parts)])
         return nested.concatenate(chunks)
 
-    def _leave_to_keras(self, model: Any, reason: str) -> bool:
-        """Record the reason, and tell whether it is a new one."""
-        is_new = reason != self.reason
-        if is_new:
-            model.predict_function = None  # It may have been traced before a layer was changed.
-        self.layout, self._dense, self.reason = None, None, reason
-        return is_new
+    def _fall_back(self, model: FrameworkModel, reason: str) -> None:
+        if reason != self.reason:
+            model.forget_traces()
+        self.layout, self.dense_model, self.reason = None, None, reason
 
-    def _checked(
-        self, model: Any, layout: DenseLayout, weights: Sequence[np.ndarray]
-    ) -> DenseModel:
-        """Pack the weights, and raise unless the result agrees with Keras on probe inputs."""
-        keras, rng = import_keras(), np.random.default_rng(0)
-        dense = DenseModel(layout, weights, self._signature)
-        probes = [rng.standard_normal((N_PROBES, *x.shape[1:]), np.float32) for x in model.inputs]
-        # The scope leaves the model's state alone. A GPU may multiply in lower precision.
-        with keras.device("cpu:0"), keras.StatelessScope(zip(model.weights, weights, strict=True)):
-            outputs = keras.tree.flatten(model(probes, training=False))
-        expected = map(keras.ops.convert_to_numpy, outputs)
+    def _checked(self, model: FrameworkModel, layout: DenseLayout, weights: Arrays) -> DenseModel:
+        """Pack the weights, and raise unless the result agrees with the model on probe inputs."""
+        dense, rng = DenseModel(layout, weights, self._signature), np.random.default_rng(0)
+        probes = [rng.standard_normal((N_PROBES, *x), np.float32) for x in layout.input_shapes]
+        expected = model.predict_with(weights, probes)
         for ours, theirs in zip(dense.predict(probes), expected, strict=True):
             scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0.1)
             if not np.allclose(ours, theirs, rtol=0, atol=TOLERANCE * scale, equal_nan=True):
-                raise ArithmeticError("its outputs differ from Keras's on probe inputs.")
+                raise ArithmeticError(f"outputs differ from {model.framework}'s on probe inputs.")
         return dense
 
 
-def _random_like(weights: Sequence[np.ndarray]) -> list[np.ndarray]:
+def _random_like(weights: Arrays) -> Arrays:
     """Draw weights that keep every layer's outputs near unit size."""
     rng = np.random.default_rng(1)
     return [

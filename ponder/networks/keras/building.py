@@ -6,53 +6,57 @@ import inspect
 from typing import Any
 
 import numpy as np
-import optree
 
 from ponder.data import NetworkSignature, nested
 from ponder.data.nested import Nest
 from ponder.errors import PonderError
+from ponder.networks.encoding import keys_of
+from ponder.networks.keras.first_release import inputs_by_position
 from ponder.networks.keras.importing import import_keras
 
 
-def wrap(inner: Any, signature: NetworkSignature, names: list[str]) -> Any:
-    """Make a model from a list of the encoded inputs to a list of outputs with these names."""
+def wrap(
+    inner: Any, signature: NetworkSignature, names: list[str], by_position: bool
+) -> tuple[Any, bool]:
+    """Make a model from a list of the encoded inputs to a list of outputs with these names.
+
+    Also tell whether `by_position`, which is the first release's matching, makes a difference.
+    """
     keras = import_keras()
     inputs = [keras.Input(tensor.shape) for tensor in nested.leaves(signature.input)]
-    given = inner(nested.rebuild(signature.input, inputs))
-    outputs = _in_order(given, getattr(inner, "output_names", []), signature.output, names)
-    shapes = [tuple(output.shape[1:]) for output in outputs]
-    if shapes != (expected := [tensor.shape for tensor in nested.leaves(signature.output)]):
+    given = nested.rebuild(signature.input, inputs)
+    positional = inputs_by_position(inner, given)
+    made = inner(positional if by_position and positional is not None else given)
+    outputs = keras.tree.flatten(made)
+    labels = keys_of(made) if isinstance(made, dict) else getattr(inner, "output_names", [])
+    keys = keys_of(signature.output) if isinstance(signature.output, dict) else names
+    has_keys = len(labels) == len(outputs) and set(labels) == set(keys)
+    is_ambiguous = isinstance(made, dict) and len(set(_shapes(outputs))) < len(outputs)
+    expected = [tensor.shape for tensor in nested.leaves(signature.output)]
+    heads_differ = labels != keys and (has_keys or is_ambiguous) and _shapes(outputs) == expected
+    if not (by_position and heads_differ):
+        if has_keys:
+            outputs = [outputs[labels.index(key)] for key in keys]
+        elif is_ambiguous and labels != keys:
+            raise PonderError(
+                f"The model's outputs have the keys {labels}, and the agent's are {keys}. "
+                "Use the agent's keys, or return a list in their order."
+            )
+    if _shapes(outputs) != expected:
         raise PonderError(
             f"The model's output has the wrong shape: the agent needs {expected}, "
-            f"and model_fn gives {shapes}."
+            f"and model_fn gives {_shapes(outputs)}."
         )
     named = [
         # With no dtype of its own, the layer would cast to that of the global policy.
         keras.layers.Identity(name=name, dtype=output.dtype)(output)
         for name, output in zip(names, outputs, strict=True)
     ]
-    return keras.Model(inputs, named)
+    return keras.Model(inputs, named), heads_differ or positional is not None
 
 
-def _in_order(given: Any, layer_names: list[str], wanted: Nest, names: list[str]) -> list[Any]:
-    """List a model's outputs by name if it uses the heads' names, and else by position."""
-    outputs = import_keras().tree.flatten(given)
-    labels = keys_of(given) if isinstance(given, dict) else layer_names
-    keys = keys_of(wanted) if isinstance(wanted, dict) else names
-    if len(labels) == len(outputs) and set(labels) == set(keys):
-        return [outputs[labels.index(key)] for key in keys]
-    is_ambiguous = len({tuple(output.shape) for output in outputs}) < len(outputs)
-    if isinstance(given, dict) and is_ambiguous and labels != keys:
-        raise PonderError(
-            f"The model's outputs have the keys {labels}, and the agent's are {keys}. "
-            "Use the agent's keys, or return a list in their order."
-        )
-    return outputs
-
-
-def keys_of(mapping: dict[Any, Any]) -> list[Any]:
-    """List a dict's keys in the order of its leaves."""
-    return optree.tree_structure(mapping).entries()
+def _shapes(tensors: list[Any]) -> list[tuple[int, ...]]:
+    return [tuple(tensor.shape[1:]) for tensor in tensors]
 
 
 def head_names(output: Nest) -> list[str]:

@@ -48,7 +48,10 @@ def make_loss(loss: Any, output: TensorSignature) -> Any:
     loss = loss() if isinstance(loss, type) else _by_name(losses, "loss", loss or "mse")
     if output.logits and getattr(loss, "from_logits", True) is False:
         raise PonderError(f"The policy's output is logits, so {loss.name} needs from_logits=True.")
-    return loss
+    from keras.src.losses import LossFunctionWrapper
+
+    # As in `compile`, a function becomes an object that takes row weights and averages.
+    return loss if isinstance(loss, losses.Loss) else LossFunctionWrapper(loss)
 
 
 def _by_name(module: Any, kind: str, name: Any) -> Any:

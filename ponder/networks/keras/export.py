@@ -1,4 +1,4 @@
-"""Reading a Keras model's structure, to see whether the dense kernel can run it."""
+"""A Keras model as inference sees it: translated for the dense kernel, or run by Keras."""
 
 import itertools
 import math
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ponder.networks.encoding import keys_of
 from ponder.networks.inference.dense import (
     ACTIVATIONS,
     DENSE,
@@ -19,26 +20,54 @@ from ponder.networks.inference.dense import (
     Window,
     padded,
 )
-from ponder.networks.keras.building import keys_of
-from ponder.networks.keras.importing import import_keras
+from ponder.networks.inference.predictor import Arrays, NotDense
+from ponder.networks.keras.importing import has_gpu, import_keras
 
 # A convolution whose dense matrix would be larger than this is left to Keras.
 MAX_SPREAD_WEIGHTS = 500_000
+# With more weights than this, a dense model is left to Keras if that has a GPU.
+MAX_WEIGHTS_BESIDE_A_GPU = 1_000_000
+
+BATCH_SIZES = (1, 4, 16, 32, 64, 128, 256, 512)
+GPU_BATCH_SIZES = (*BATCH_SIZES, 1024, 2048, 4096)
 
 
-class NotDense(Exception):
-    """The dense kernel does not run such a model. The message says why, for the user."""
+class KerasModel:
+    """The `FrameworkModel` of Keras."""
+
+    framework = "Keras"
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self.batch_sizes: Sequence[int] = GPU_BATCH_SIZES if has_gpu() else BATCH_SIZES
+
+    def dense_layout(self) -> DenseLayout:
+        return dense_layout(self._model, self._model.inputs)
+
+    def predict(self, inputs: Arrays) -> Arrays:
+        return import_keras().tree.flatten(self._model.predict_on_batch(inputs))
+
+    def predict_with(self, weights: Arrays, inputs: Arrays) -> Arrays:
+        keras, model = import_keras(), self._model
+        # A GPU may multiply in lower precision.
+        with keras.device("cpu:0"), keras.StatelessScope(zip(model.weights, weights, strict=True)):
+            outputs = keras.tree.flatten(model(inputs, training=False))
+        return list(map(keras.ops.convert_to_numpy, outputs))
+
+    def forget_traces(self) -> None:
+        self._model.predict_function = None
 
 
-def dense_layout(model: Any) -> DenseLayout:
-    """Translate a functional model, or raise `NotDense` if any part of it is not understood."""
-    sizes = [math.prod(tensor.shape[1:]) for tensor in model.inputs]
-    starts = itertools.accumulate(sizes, initial=0)
+def dense_layout(model: Any, inputs: Sequence[Any]) -> DenseLayout:
+    """Translate a functional model of these input tensors, or raise `NotDense`."""
+    if has_gpu() and model.count_params() > MAX_WEIGHTS_BESIDE_A_GPU:
+        raise NotDense(
+            "Use at most a million weights: on its GPU, Keras runs more than that faster."
+        )
+    given, made = (tuple(tuple(x.shape[1:]) for x in side) for side in (inputs, model.outputs))
+    sizes = list(map(math.prod, given))
     exporter = _Exporter(model.weights, padded(sum(sizes)))
-    spans = exporter.add(model, list(map(Span, starts, sizes)))
-    given, made = (
-        tuple(tuple(tensor.shape[1:]) for tensor in side) for side in (model.inputs, model.outputs)
-    )
+    spans = exporter.add(model, list(map(Span, itertools.accumulate(sizes, initial=0), sizes)))
     return DenseLayout(tuple(exporter.operations), tuple(spans), made, exporter.end, given)
 
 
@@ -59,7 +88,7 @@ class _Exporter:
             for part in layer.layers:
                 spans = self.add(part, spans)
             return spans
-        if _is_graph(layer):
+        if is_graph(layer):
             return self._add_graph(layer, spans)
         # By exact class: a subclass may compute something else.
         name = type(layer).__name__
@@ -77,14 +106,14 @@ class _Exporter:
             raise _refusal(model, "has an input that is not float32")
         known = dict(zip(map(id, model.inputs), spans, strict=True))
         for _, calls in sorted(model._nodes_by_depth.items(), reverse=True):
-            for call in calls:
+            for call in sorted(calls, key=lambda call: model.operations.index(call.operation)):
                 if all(id(tensor) in known for tensor in call.outputs):  # It is an input.
                     continue
                 layer, (given, *options) = call.operation, call.arguments.args or [None]
                 options = flatten([options, call.arguments.kwargs])
                 if any(option is not None and option is not False for option in options):
                     raise _refusal(layer, "is called with more than its input")
-                tensors = _matched(layer.input, given) if _is_graph(layer) else flatten(given)
+                tensors = matched(layer.input, given) if is_graph(layer) else flatten(given)
                 if any(id(tensor) not in known for tensor in tensors):
                     raise _refusal(layer, "is called on a constant")
                 outputs = self.add(layer, [known[id(tensor)] for tensor in tensors])
@@ -154,23 +183,24 @@ class _Exporter:
 
 
 def _refusal(layer: Any, why: str) -> NotDense:
-    return NotDense(f"{type(layer).__name__} {layer.name!r} {why}.")
+    return NotDense(f"Replace {type(layer).__name__} {layer.name!r}, which {why}.")
 
 
-def _is_graph(layer: Any) -> bool:
+def is_graph(layer: Any) -> bool:
+    """Tell whether a layer is a plain functional model."""
     return isinstance(layer, import_keras().Function) and type(layer).__name__ == "Functional"
 
 
-def _matched(inputs: Any, given: Any) -> list[Any]:
+def matched(inputs: Any, given: Any) -> list[Any]:
     """List the tensors of `given` that a model's `inputs` read. A dict is read by name."""
     flatten = import_keras().tree.flatten
     if isinstance(given, dict) and isinstance(inputs, dict):
-        return [tensor for key in keys_of(inputs) for tensor in _matched(inputs[key], given[key])]
+        return [tensor for key in keys_of(inputs) for tensor in matched(inputs[key], given[key])]
     if isinstance(given, dict):
         return [given[tensor.name] for tensor in flatten(inputs)]
     if isinstance(given, tuple | list) and isinstance(inputs, tuple | list):
         pairs = zip(inputs, given, strict=True)
-        return [tensor for pair in pairs for tensor in _matched(*pair)]
+        return [tensor for pair in pairs for tensor in matched(*pair)]
     return flatten(given)
 
 

@@ -2,42 +2,46 @@
 
 import contextlib
 import copy
-import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import gin
 import numpy as np
+import optree
 
 from ponder.data import NetworkSignature, TensorSignature, nested
 from ponder.data.nested import Nest
 from ponder.errors import PonderError, PonderWarning, require_callable, require_range
-from ponder.networks.base import (
-    Batch,
-    IndependentBatches,
-    PathLike,
-    TrainableNetwork,
-    load_arrays,
-    require_shapes,
-    save_arrays,
-)
-from ponder.networks.encoding import Encoder, encoded_signature
-from ponder.networks.inference.dense import DenseLayout, DenseModel
-from ponder.networks.inference.predictor import Inference
-from ponder.networks.keras import building
+from ponder.networks.base import Batch, PathLike, TrainableNetwork, require_shapes
+from ponder.networks.encoding import Encoder, encoded_signature, keys_of
+from ponder.networks.inference.dense import DenseLayout
+from ponder.networks.inference.predictor import Predictor
+from ponder.networks.keras import building, saving, training
 from ponder.networks.keras.architectures import mlp
 from ponder.networks.keras.compiling import make_loss, make_optimizer
-from ponder.networks.keras.importing import has_gpu, seeded_layers
-from ponder.networks.keras.training import Step, TakeSteps, fastest_for, one_by_one, runs_of
+from ponder.networks.keras.export import KerasModel
+from ponder.networks.keras.first_release import with_sorted_keys
+from ponder.networks.keras.importing import seeded_layers
 
 
 class Weights(list[np.ndarray]):
     """A model's weights. A dense model's bring its layout, and so need no Keras."""
 
+    by_position = False  # Whether they are for the first release's matching.
+
     def __init__(self, arrays: Iterable[Any], layout: DenseLayout | None = None) -> None:
         super().__init__(arrays)
         self.layout = layout
+
+
+class Head(NamedTuple):
+    """One output, and how it is fitted."""
+
+    name: str
+    loss: Any  # Maps targets, outputs and row weights to a mean.
+    weight: float
+    is_policy: bool
 
 
 @gin.configurable
@@ -83,15 +87,12 @@ class KerasNetwork(TrainableNetwork):
         self._losses = self._for_each_output("loss", loss)
         self._loss_weights = self._for_each_output("loss_weights", loss_weights)
         self._encode = Encoder(network_signature.input)
-        self._model: Any = None
-        self._take_steps: TakeSteps | None = None
-        self._handed_out = False
-        self._is_held = False  # Whether code outside this network can change the model.
         self._is_clone = False
-        self._inference = Inference(network_signature.input)
-        self._statistics = building.Statistics()
+        # Whether inputs and outputs are matched as in the first release, and whether that matters.
+        self._by_position = self._matchings_differ = False
         # Params that were set and that the Keras model has not yet been given.
         self._pending: list[np.ndarray] | None = None
+        self._drop_model()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_take_steps": None}  # A copy's would train this one's model.
@@ -105,23 +106,24 @@ class KerasNetwork(TrainableNetwork):
     @property
     def params(self) -> Weights:
         """A copy of the weights, as a list of arrays."""
-        layout = self._exported().layout
-        return Weights(map(np.array, self._weights()), layout)
+        layout = self._translated().layout
+        params = Weights(map(np.array, self._weights()), layout)
+        params.by_position = self._by_position
+        return params
 
     @params.setter
     def params(self, params: Sequence[np.ndarray]) -> None:
         arrays = [np.array(array) for array in params]
         layout = getattr(params, "layout", None)
-        if self._model is None and layout is not None and self._fits(layout):
-            self._inference.layout = layout  # The network that exported it has checked it.
-        else:
-            if self._model is None:
+        with self._matching(getattr(params, "by_position", self._by_position)):
+            if self._model is None and not (layout and self._adopt(layout)):
                 self._build()
-            require_shapes(arrays, self._model.weights, "The params")
+            if self._model is not None:
+                require_shapes(arrays, self._model.weights, "The params")
         self._pending = arrays
         # A target network gets bare arrays at every step, which is too often to ask Keras.
-        is_disputed = isinstance(params, Weights) and layout != self._inference.layout
-        self._inference.note_change(recheck=is_disputed)
+        is_disputed = isinstance(params, Weights) and layout != self._predictor.layout
+        self._predictor.note_change(recheck=is_disputed)
         if self._is_held:
             self._current_model()
 
@@ -131,59 +133,60 @@ class KerasNetwork(TrainableNetwork):
 
     def clone(self) -> "KerasNetwork":
         twin = copy.copy(self)
-        twin._model, twin._inference = None, Inference(self.network_signature.input)
-        twin._handed_out, twin._is_held, twin._is_clone = False, False, True
-        twin.params = self.params
+        twin._drop_model()
+        twin._is_clone, twin.params = True, self.params
         return twin
 
     def predict(self, inputs: Nest) -> Nest:
-        dense, encoded = self._dense_model(), self._encode(inputs)
-        if dense:
-            outputs = dense.predict(encoded)
-        else:
-            outputs = self._inference.predict_in_keras(self._current_model(), encoded)
+        outputs = self._export().predict(self._encode(inputs), self._keras_model)
         return nested.rebuild(self.network_signature.output, outputs)
 
     def train(self, batches: Iterable[Batch]) -> dict[str, float]:
-        history: list[dict[str, float]] = []
-        steps = map(self._step_for, batches)
-        may_look_ahead = isinstance(batches, Sequence | IndependentBatches)
-        for run in runs_of(steps) if may_look_ahead else ([step] for step in steps):
-            # Predictions between steps are too frequent to check, and the last step's are checked.
-            with self._changing(recheck=False) as model:
-                self._refresh_statistics()
-                self._take_steps = self._take_steps or fastest_for(model)
-                # Whoever holds the model may have compiled it again.
-                history += (one_by_one(model) if self._handed_out else self._take_steps)(run)
-            for losses in history[-len(run) :]:
-                if not math.isfinite(losses["loss"]):
-                    raise PonderError(
-                        f"The network's training loss is {losses['loss']}. Look for NaN in "
-                        "the targets and observations, or lower the learning rate."
-                    )
-        if not history:
-            return {}
-        with self._changing() as model:
-            model.optimizer.finalize_variable_values(model.trainable_weights)
-        return {name: float(np.mean([step[name] for step in history])) for name in history[0]}
+        if losses := training.mean_losses(batches, self._step_for, self._train_on):
+            with self._changing() as model:
+                model.optimizer.finalize_variable_values(model.trainable_weights)
+        return losses
 
     def save(self, path: PathLike) -> None:
-        save_arrays(path, self._get_state())
+        saving.save_networks(path, [self])
 
     def restore(self, path: PathLike) -> None:
-        self._set_state(load_arrays(path), f"The arrays in {path}")
+        saving.restore_networks(path, [self])
 
-    def _get_state(self) -> list[np.ndarray]:
-        return [variable.numpy() for variable in self._variables()]
+    def _export(self) -> Predictor:
+        """Declare that the dense kernel may have the weights: see `ponder.networks.inference`."""
+        self._translated().pack(self._weights)
+        return self._predictor
 
-    def _set_state(self, arrays: Sequence[np.ndarray], source: str) -> None:
-        with self._changing():
-            require_shapes(arrays, variables := self._variables(), source)
-            for variable, array in zip(variables, arrays, strict=True):
-                variable.assign(array)
+    def _translated(self) -> Predictor:
+        """Bring the layout up to date. Params that bring one need no model for that."""
+        if self._model is None and self._predictor.layout is None:
+            self._build()
+        if self._model is not None and (self._predictor.is_due or self._is_held):
+            self._predictor.translate(KerasModel(self._model), self._weights, self._is_held)
+        return self._predictor
+
+    def _adopt(self, layout: DenseLayout) -> bool:
+        inputs = nested.leaves(encoded_signature(self.network_signature.input))
+        given, made = (tuple(tensor.shape for tensor in side) for side in (inputs, self._outputs))
+        fits = layout.input_shapes in ((), given) and layout.output_shapes == made
+        return fits and self._predictor.adopt(layout)
+
+    def _keras_model(self) -> KerasModel:
+        return KerasModel(self._current_model())
+
+    def _weights(self) -> list[np.ndarray]:
+        return self._model.get_weights() if self._pending is None else self._pending
+
+    def _train_on(self, steps: list[training.Step]) -> list[dict[str, float]]:
+        # Predictions between steps are too frequent to check, and the last step's are checked.
+        with self._changing(recheck=False) as model:
             self._refresh_statistics()
+            self._take_steps = self._take_steps or training.fastest_for(model)
+            # Whoever holds the model may have compiled it again.
+            return (training.one_by_one(model) if self._handed_out else self._take_steps)(steps)
 
-    def _step_for(self, batch: Batch) -> Step:
+    def _step_for(self, batch: Batch) -> training.Step:
         inputs, targets, *weighing = batch
         labels = self._labels(nested.leaves_like(self.network_signature.output, targets))
         weights = [np.asarray(part, np.float32) for part in nested.leaves(weighing)]
@@ -194,7 +197,7 @@ class KerasNetwork(TrainableNetwork):
             )
         if len(weights) == 1:
             weights *= len(labels)
-        return self._encode(inputs), labels, weights or None
+        return (self._encode(inputs), labels, weights)[: 3 if weights else 2]
 
     def _labels(self, targets: list[Any]) -> list[np.ndarray]:
         """Turn each output's targets into what its loss takes."""
@@ -206,7 +209,31 @@ class KerasNetwork(TrainableNetwork):
         try:
             yield self._current_model()
         finally:
-            self._inference.note_change(recheck=recheck)
+            self._predictor.note_change(recheck=recheck)
+
+    @contextlib.contextmanager
+    def _matching(self, by_position: bool) -> Iterator[None]:
+        """Take on the matching of weights that are about to be set, unless that then fails."""
+        before = self._by_position
+        self._match(by_position and (self._model is None or self._matchings_differ))
+        try:
+            yield
+        except Exception:
+            self._match(before)
+            raise
+
+    def _match(self, by_position: bool) -> None:
+        if by_position != self._by_position:
+            self._pending = self._pending if self._model is None else self._weights()
+            self._by_position = by_position
+            self._drop_model()
+
+    def _drop_model(self) -> None:
+        self._model: Any = None
+        self._take_steps: training.TakeSteps | None = None
+        self._handed_out = False
+        self._is_held = False  # Whether code outside this network can change the model.
+        self._predictor = Predictor(self.network_signature.input)
 
     def _current_model(self) -> Any:
         if self._model is None:
@@ -224,55 +251,31 @@ class KerasNetwork(TrainableNetwork):
         if self._statistics.refresh(self._model):
             self._take_steps = None
 
-    def _fits(self, layout: DenseLayout) -> bool:
-        inputs = nested.leaves(encoded_signature(self.network_signature.input))
-        given, made = (tuple(tensor.shape for tensor in side) for side in (inputs, self._outputs))
-        return layout.input_shapes in (None, given) and layout.output_shapes == made
-
-    def _weights(self) -> list[np.ndarray]:
-        return self._model.get_weights() if self._pending is None else self._pending
-
-    def _exported(self) -> Inference:
-        """Bring the way of predicting up to date. Params with a layout need no model for that."""
-        if self._model is None and self._inference.layout is None:
-            self._build()
-        if self._model is not None:
-            self._inference.export(self._model, self._weights, self._is_held)
-        return self._inference
-
-    def _dense_model(self) -> DenseModel | None:
-        return self._exported().dense_model(self._weights)
-
-    def _variables(self) -> list[Any]:
-        """The weights, the random states of layers such as dropout, and the optimiser's."""
-        model = self._current_model()
-        if not model.optimizer.built:
-            model.optimizer.build(model.trainable_variables)
-        skipped = set(map(id, [*model.weights, *model.metrics_variables]))
-        seeds = [variable for variable in model.variables if id(variable) not in skipped]
-        return [*model.weights, *seeds, *model.optimizer.variables]
+    def _heads(self) -> list[Head]:
+        losses = map(make_loss, self._losses, self._outputs)
+        weights = [1.0 if weight is None else weight for weight in self._loss_weights]
+        policies = [tensor.logits for tensor in nested.leaves(self.network_signature.output)]
+        return list(map(Head, self._names, losses, weights, policies))
 
     def _build(self) -> None:
-        given = self.network_signature
-        signature = NetworkSignature(
-            encoded_signature(given.input), nested.rebuild(given.output, self._outputs)
-        )
+        ordered = encoded_signature(self.network_signature.input)
+        plain = with_sorted_keys(ordered)
+        outputs = nested.rebuild(self.network_signature.output, self._outputs)
+        signature = NetworkSignature(plain if self._by_position else ordered, outputs)
         with seeded_layers(int(np.random.default_rng(self._seed).integers(2**31))):
             inner = self._call_model_fn(signature)
-            model = building.wrap(inner, signature, self._names)
-        model.compile(
-            make_optimizer(self._optimizer, self._learning_rate),
-            list(map(make_loss, self._losses, self._outputs)),
-            [1.0 if weight is None else weight for weight in self._loss_weights],
-        )
+            model, differ = building.wrap(inner, signature, self._names, self._by_position)
+        self._matchings_differ = differ or optree.tree_paths(plain) != optree.tree_paths(ordered)
+        self._by_position &= self._matchings_differ
+        _, losses, weights, _ = map(list, zip(*self._heads(), strict=True))
+        model.compile(make_optimizer(self._optimizer, self._learning_rate), losses, weights)
         if unused := building.unused_settings(inner, model.optimizer):
             message = f"KerasNetwork uses the model of model_fn without {', or '.join(unused)}."
             warnings.warn(message, PonderWarning, stacklevel=1)
         self._model, self._statistics = model, building.Statistics()
         held = building.weights_held_by(self._model_fn)
         self._is_held |= not held.isdisjoint(map(id, model.weights))
-        self._inference.has_gpu = has_gpu()
-        self._inference.note_change(recheck=True)
+        self._predictor.note_change(recheck=True)
 
     def _call_model_fn(self, signature: NetworkSignature) -> Any:
         originals = building.weights_held_by(self._model_fn) if self._is_clone else set()
@@ -288,7 +291,7 @@ class KerasNetwork(TrainableNetwork):
     def _for_each_output(self, name: str, given: Any) -> list[Any]:
         if isinstance(given, dict):
             output = self.network_signature.output
-            names = building.keys_of(output) if isinstance(output, dict) else self._names
+            names = keys_of(output) if isinstance(output, dict) else self._names
             if sorted(given) != sorted(names):
                 raise PonderError(f"{name} has the keys {sorted(given)}, and the outputs {names}.")
             given = [given[key] for key in names]
@@ -297,17 +300,3 @@ class KerasNetwork(TrainableNetwork):
         if len(given) != len(self._outputs):
             raise PonderError(f"{name} has {len(given)} entries for {len(self._outputs)} outputs.")
         return list(given)
-
-
-def dense_model_of(network: Any) -> DenseModel | None:
-    """Return the dense model that is all there is to `network.predict`, if any."""
-    if getattr(network.predict, "__func__", None) is KerasNetwork.predict:
-        return network._dense_model()
-    return None
-
-
-def why_not_dense(network: Any) -> str | None:
-    """Say in a sentence why `dense_model_of` gives None, or return None if it gives a model."""
-    if getattr(network.predict, "__func__", None) is KerasNetwork.predict:
-        return network._exported().reason
-    return f"{type(network).__name__} has a predict method of its own."

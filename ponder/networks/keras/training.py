@@ -1,23 +1,45 @@
 """Taking a Keras model's training steps, many to a call where the back end allows."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ponder.data import nested
+from ponder.errors import PonderError
+from ponder.networks.base import IndependentBatches
 from ponder.networks.keras.importing import import_keras
 
-# Lists of inputs and of labels, and one of row weights or None.
-Step = tuple[list[np.ndarray], list[np.ndarray], list[np.ndarray] | None]
+# The arguments of `train_on_batch`: inputs, and then any labels and row weights.
+Step = tuple[Any, ...]
 # Takes steps of equal shapes, and returns the losses of each.
 TakeSteps = Callable[[list[Step]], list[dict[str, float]]]
 
 MAX_RUN_BYTES = 1 << 25
 
 
-def runs_of(steps: Iterable[Step]) -> Iterator[list[Step]]:
+def mean_losses(
+    batches: Iterable[Any], step_for: Callable[[Any], Step], take_steps: TakeSteps
+) -> dict[str, float]:
+    """Take one step on each batch. Only batches that cannot depend on a step are drawn early."""
+    history: list[dict[str, float]] = []
+    steps = map(step_for, batches)
+    may_look_ahead = isinstance(batches, Sequence | IndependentBatches)
+    for run in _runs_of(steps) if may_look_ahead else ([step] for step in steps):
+        for losses in take_steps(run):
+            if not math.isfinite(losses["loss"]):
+                raise PonderError(
+                    f"The network's training loss is {losses['loss']}. Look for NaN in "
+                    "the targets and observations, or lower the learning rate."
+                )
+            history.append(losses)
+    names = history[0] if history else ()
+    return {name: float(np.mean([losses[name] for losses in history])) for name in names}
+
+
+def _runs_of(steps: Iterable[Step]) -> Iterator[list[Step]]:
     """Gather consecutive steps of equal shapes, within a bound on their memory."""
     for _, alike in itertools.groupby(steps, lambda step: [a.shape for a in nested.leaves(step)]):
         for first in alike:
@@ -54,17 +76,18 @@ def fastest_for(model: Any) -> TakeSteps:
 
     def take_steps(steps: list[Step]) -> list[dict[str, float]]:
         if not names:
-            _make_variables(model, steps[0][1])
-        stacked = nested.stack([step if step[2] else step[:2] for step in steps])
-        return [dict(zip(names, row, strict=True)) for row in graph(stacked).numpy().tolist()]
+            _make_variables(model, *steps[0][1:2])
+        rows = graph(nested.stack(steps)).numpy().tolist()
+        return [dict(zip(names, row, strict=True)) for row in rows]
 
     return take_steps
 
 
-def _make_variables(model: Any, labels: list[np.ndarray]) -> None:
-    """A loop in a graph may not make any."""
+def _make_variables(model: Any, labels: Sequence[np.ndarray] = ()) -> None:
+    """Build the optimiser and any compiled losses: a loop in a graph may not make variables."""
     if not model.optimizer.built:
         model.optimizer.build(model.trainable_variables)
-    keras = import_keras()
-    outputs = [keras.ops.ones((len(labels[0]), *out.shape[1:])) for out in model.outputs]
-    model.compute_loss(y=list(map(keras.ops.convert_to_tensor, labels)), y_pred=outputs)
+    if labels:
+        ops = import_keras().ops
+        outputs = [ops.ones((len(labels[0]), *output.shape[1:])) for output in model.outputs]
+        model.compute_loss(y=list(map(ops.convert_to_tensor, labels)), y_pred=outputs)

@@ -2,16 +2,16 @@
 
 import copy
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from ponder.data import NetworkSignature
-from ponder.networks.base import Network, PathLike, load_arrays, require_shapes, save_arrays
+from ponder.networks.base import Network, PathLike
 from ponder.networks.keras.architectures import mlp
 from ponder.networks.keras.network import KerasNetwork
+from ponder.networks.keras.saving import restore_networks, save_networks
 from ponder.streams import derive_seeds
 
 ModelFn = Callable[[NetworkSignature], Any]
@@ -58,15 +58,7 @@ class CompositeNetwork(Network):
         return twin
 
     def save(self, path: PathLike) -> None:
-        save_arrays(path, [*itertools.chain(*self._states()), *self._statistics])
+        save_networks(path, self._parts, self._statistics)
 
     def restore(self, path: PathLike) -> None:
-        arrays, states, source = load_arrays(path), self._states(), f"The arrays in {path}"
-        require_shapes(arrays, [*itertools.chain(*states), *self._statistics], source)
-        for part, state in zip(self._parts, states, strict=True):
-            part._set_state(arrays[: len(state)], source)
-            del arrays[: len(state)]
-        self._statistics = arrays
-
-    def _states(self) -> list[list[np.ndarray]]:
-        return [part._get_state() for part in self._parts]
+        self._statistics = restore_networks(path, self._parts, self._statistics)
