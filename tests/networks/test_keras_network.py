@@ -215,7 +215,9 @@ def test_a_run_of_steps_in_one_call_is_kerass_own_steps(weighted, monkeypatch):
     monkeypatch.setattr(training, "MAX_RUN_BYTES", 3000)  # A few batches of 20 rows.
     cuts = [slice(start, start + size) for size in (20, 7) for start in range(0, 50, 5)]
     batches = [nested.take((ROWS, TARGETS, *[abs(ROWS[:, 0])] * weighted), cut) for cut in cuts]
-    ours, theirs = KerasNetwork(SIGNATURE, seed=0), KerasNetwork(SIGNATURE, seed=0)
+    ours, theirs = (
+        KerasNetwork(SIGNATURE, partial(mlp, hidden_sizes=()), seed=0) for _ in range(2)
+    )
     losses = [
         theirs.model.train_on_batch([x], list(y), w * 2 or None, return_dict=True)
         for x, y, *w in batches
@@ -249,16 +251,14 @@ def test_beside_a_gpu_a_large_dense_model_is_left_to_keras(monkeypatch):
     np.testing.assert_allclose(beside.predict(rows)[1], on_cpu.predict(rows)[1], atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "duplicate", [copy.deepcopy, KerasNetwork.clone, lambda n: pickle.loads(pickle.dumps(n))]
-)
-def test_training_a_copy_leaves_the_original_alone(duplicate):
-    original = KerasNetwork(SIGNATURE, seed=0)
+def test_training_a_copy_leaves_the_original_alone():
+    original = KerasNetwork(SIGNATURE, partial(mlp, hidden_sizes=()), seed=0)
     original.train([(ROWS, TARGETS)])
-    before, twin = original.params, duplicate(original)
-    twin.train([(ROWS, TARGETS)])
-    np.testing.assert_equal(list(original.params), list(before))
-    assert (twin.params[0] != before[0]).any()
+    before = original.params
+    for twin in (copy.deepcopy(original), original.clone(), pickle.loads(pickle.dumps(original))):
+        twin.train([(ROWS, TARGETS)])
+        np.testing.assert_equal(list(original.params), list(before))
+        assert (twin.params[0] != before[0]).any()
 
 
 @pytest.mark.parametrize(

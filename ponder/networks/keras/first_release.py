@@ -7,7 +7,6 @@ from typing import Any
 from ponder.data import nested
 from ponder.data.nested import Nest
 from ponder.networks.inference.dense import RESCALE
-from ponder.networks.inference.predictor import NotDense
 from ponder.networks.keras.export import dense_layout, is_graph, matched
 from ponder.networks.keras.importing import import_keras
 
@@ -34,7 +33,7 @@ def inputs_by_position(inner: Any, given: Nest) -> Nest | None:
         if list(map(id, matched(inner.input, given))) == list(map(id, inputs)):
             return None
         operations = dense_layout(inner, inputs).operations
-    except (NotDense, KeyError, ValueError):  # The last two: the inputs do not fit the model.
+    except Exception:  # That release left such a model to Keras, or failed on it.
         return None
     n_rescalings = sum(isinstance(x, keras.layers.Rescaling) for x in inner._flatten_layers())
     if sum(operation.kind == RESCALE for operation in operations) > n_rescalings:

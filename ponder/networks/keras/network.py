@@ -63,6 +63,7 @@ class KerasNetwork(TrainableNetwork):
 
     __module__ = "ponder.networks.keras_network"  # Its released name.
     network_signature: NetworkSignature
+    _take_steps: training.TakeSteps | None
 
     def __init__(
         self,
@@ -230,8 +231,7 @@ class KerasNetwork(TrainableNetwork):
 
     def _drop_model(self) -> None:
         self._model: Any = None
-        self._take_steps: training.TakeSteps | None = None
-        self._handed_out = False
+        self._take_steps, self._handed_out = None, False
         self._is_held = False  # Whether code outside this network can change the model.
         self._predictor = Predictor(self.network_signature.input)
 

@@ -57,12 +57,11 @@ def muzero_loss(model: Any, heads: Sequence[Head], reward: Head, batch: Unroll) 
     value_losses = {head: head.loss(z, v, known) for head, z, v in fits if not head.is_policy}
     policy_losses = {head: head.loss(pi, p, real) for head, pi, p in fits if head.is_policy}
     reward_loss = reward.loss(batch.rewards, ops.stack(rewards, axis=1), known[:, :-1])
-    regularisation = sum(ops.sum(ops.cast(penalty, "float32")) for penalty in model.losses)
+    penalties = [ops.sum(ops.cast(penalty, "float32")) for penalty in model.losses]  # Such as L2.
 
-    head_losses = value_losses | policy_losses
-    weighted = sum(head.weight * loss for head, loss in head_losses.items())
-    terms = {f"{head.name}_loss": loss for head, loss in head_losses.items()}
-    return terms | {"reward_loss": reward_loss, "loss": weighted + reward_loss + regularisation}
+    terms = value_losses | policy_losses | {reward: reward_loss}
+    total = sum(penalties, sum(ops.multiply(loss, head.weight) for head, loss in terms.items()))
+    return {f"{head.name}_loss": loss for head, loss in terms.items()} | {"loss": total}
 
 
 class UnrolledNetwork:
