@@ -29,16 +29,16 @@ from ponder.errors import (
     require_range,
 )
 from ponder.networks import KerasNetwork
-from ponder.runner.attempts import Attempt, attempting
 from ponder.runner.audit import Audit
 from ponder.runner.checkpoints import Checkpoints, read_state
 from ponder.runner.evaluation import Evaluation, Evaluator
 from ponder.runner.folder import RunFolder
 from ponder.runner.interrupts import Interrupts
-from ponder.runner.learners import Learner
 from ponder.runner.loggers import Logger, Metrics
 from ponder.runner.metrics import cost_metrics, episode_metrics
+from ponder.runner.parts import Learner
 from ponder.runner.settings import Settings, describe_arguments
+from ponder.runner.store import Attempt, attempting
 from ponder.runner.terminal import TerminalLogger
 from ponder.streams import derive_seeds
 from ponder.trainers import SupervisedTrainer
