@@ -12,14 +12,15 @@ import gin
 import psutil
 
 import ponder
-from ponder.runner import Logger, Runner
+from ponder.runner import Logger
 from ponder.runner.folder import RunFolder
+from ponder.runner.store import Store
 from ponder.runner.terminal import TerminalLogger
 
 BOOKKEEPING = (
-    (Runner, "_save"),
+    (Store, "save"),
     (RunFolder, "describe"),
-    (RunFolder, "append_metrics"),
+    (Store, "add_epoch"),
     (TerminalLogger, "log"),
 )
 

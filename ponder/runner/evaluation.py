@@ -1,14 +1,16 @@
 """Measuring an agent on fresh episodes."""
 
+import contextlib
 import dataclasses
 import math
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ponder.batch_steppers import LocalBatchStepper
 from ponder.config.gin_state import evaluating
 from ponder.envs.wrapper_states import WrapperStates
-from ponder.errors import require_count
+from ponder.errors import PonderError, require_count
 from ponder.runner.metrics import episode_metrics
 
 MAX_ENVS = 32
@@ -32,7 +34,7 @@ class _EvaluationStepper(LocalBatchStepper):
             return super().run_episode_batch(*params, **solve_kwargs)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Evaluator:
     """Builds and plays envs and agents under the gin scope `evaluation`."""
 
@@ -83,6 +85,18 @@ class Evaluator:
                 episodes += [_without_observations(episode) for episode in batch]
         metrics = episode_metrics(episodes[:n_episodes])
         return Evaluation(n_episodes, *(metrics[key] for key in Evaluation._fields[1:]))
+
+    def metrics(self, n_episodes: int, seed: int) -> dict[str, Any]:
+        """Evaluate for a run's log: with search, and from the network alone."""
+        start, modes = time.perf_counter(), {"eval": True}
+        metrics: dict[str, Any] = {}
+        with contextlib.suppress(PonderError):  # Not every agent can do without search.
+            self.make_agent(search=False)
+            modes["eval_network"] = False
+        for prefix, search in modes.items():
+            result = self.evaluate(n_episodes, seed, search)._asdict()
+            metrics |= {f"{prefix}_{key}": result[key] for key in ("return_mean", "solved_rate")}
+        return metrics | {"eval_seconds": time.perf_counter() - start}
 
 
 def _without_observations(episode: Any) -> Any:

@@ -13,9 +13,8 @@ from typing import Any
 
 import filelock
 
-from ponder.config.files import find_config, read_config
 from ponder.errors import PonderError, PonderWarning
-from ponder.runner.disk import sync, write_atomically
+from ponder.runner.disk import write_atomically
 from ponder.runner.settings import Settings
 
 FORMAT = 1
@@ -47,7 +46,7 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._metrics = path / "metrics.jsonl"
+        self.metrics_path = path / "metrics.jsonl"
 
     def holds_run(self) -> bool:
         """Tell whether a run has been started here."""
@@ -74,20 +73,16 @@ class RunFolder:
             )
         return info
 
-    def config_text(self) -> str:
-        """Return the stored config."""
-        return read_config(find_config(self.path))
-
     def metrics(self) -> list[dict[str, Any]]:
         """Return one dict for each epoch. A last line that is cut short is left out."""
-        text = self._metrics.read_bytes() if self._metrics.exists() else b""
+        text = self.metrics_path.read_bytes() if self.metrics_path.exists() else b""
         rows = []
         for number, line in enumerate(lines := text.split(b"\n"), 1):
             try:
                 rows += [{**json.loads(line)}] if line.strip() else []
             except (ValueError, TypeError):
                 if number < len(lines):
-                    raise PonderError(f"{self._metrics}, line {number} is damaged.") from None
+                    raise PonderError(f"{self.metrics_path}, line {number} is damaged.") from None
         return rows
 
     @contextlib.contextmanager
@@ -139,19 +134,10 @@ class RunFolder:
         """Drop the epochs that a checkpoint does not cover, and return the others."""
         kept = [row for row in self.metrics() if row["epoch"] < n_epochs]
         if len(kept) < n_epochs:
-            message = f"{self._metrics} has only {len(kept)} of the run's {n_epochs} epochs."
+            message = f"{self.metrics_path} has only {len(kept)} of the run's {n_epochs} epochs."
             warnings.warn(message, PonderWarning, stacklevel=1)
-        write_atomically(self._metrics, "".join(json.dumps(row) + "\n" for row in kept))
+        write_atomically(self.metrics_path, "".join(json.dumps(row) + "\n" for row in kept))
         return kept
-
-    def append_metrics(self, metrics: dict[str, Any]) -> None:
-        """Add one epoch's line."""
-        with self._metrics.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(metrics) + "\n")
-
-    def sync_metrics(self) -> None:
-        """Make sure that no checkpoint is ever ahead of the log."""
-        sync(self._metrics)
 
     def _require_usable(self, resume: bool) -> None:
         if self.path.exists() and not self.path.is_dir():

@@ -1,14 +1,21 @@
-"""A run's networks, the agent's and a learned model's, with their trainers."""
+"""What a config builds: networks, their trainers, an evaluator and a stepper. It uses no files."""
 
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from ponder.agents.planning import PlanningAgent, PlanningGroup
 from ponder.data import DynamicsSignature, Episode, LatentSignature
-from ponder.errors import PonderError, require_methods
+from ponder.errors import PonderError, require_count, require_methods
 from ponder.networks import EnsembleNetwork, LatentNetwork
+from ponder.runner.evaluation import Evaluator
+from ponder.streams import derive_seeds
 from ponder.trainers import DynamicsTrainer, MuZeroTrainer
+
+# Each use of randomness gets its own branch of the run's seed.
+NETWORK, TRAINER, COLLECTION, PERIODIC_EVALUATION, EVALUATION = range(5)
+MODEL_NETWORK, MODEL_TRAINER = range(5, 7)
 
 # What a built-in model is given unless the config says otherwise: its network and its trainer.
 _FOR_MODELS: dict[type, tuple[Any, Any]] = {
@@ -17,47 +24,83 @@ _FOR_MODELS: dict[type, tuple[Any, Any]] = {
 }
 
 
+class Parts:
+    """Builds at once all that play needs, and on request what only training does.
+
+    Args:
+        arguments: Those of `Runner`, by name.
+
+    Attributes:
+        learners: That of the agent's network, and that of its learned model's.
+    """
+
+    def __init__(self, arguments: dict[str, Any], seed: int) -> None:
+        self._arguments = arguments
+        env_class, agent_class = arguments["env_class"], arguments["agent_class"]
+        signature, model_signature = check_agent_in_env(agent_class(), env_class())
+        classes = arguments["network_class"], arguments["trainer_class"]
+        own = Learner("", signature, *classes, seed_for(seed, NETWORK))
+        usual_network, usual_trainer = _FOR_MODELS.get(type(model_signature), (None, None))
+        network_class = arguments["model_network_class"] or usual_network
+        if model_signature is not None and network_class is None:
+            raise PonderError("The agent's model is its own, so set Runner.model_network_class.")
+        classes = network_class, arguments["model_trainer_class"] or usual_trainer
+        model = Learner("model_", model_signature, *classes, seed_for(seed, MODEL_NETWORK))
+        self.learners = own, model
+        networks = own.shared_network_fn(), model.shared_network_fn()
+        self.evaluator = Evaluator(
+            env_class, agent_class, *networks, arguments["episode_time_limit"]
+        )
+
+    def params(self) -> list[Any]:
+        """Return each network's params, or None. A network that is not yet built is built."""
+        return [getattr(learner.network, "params", None) for learner in self.learners]
+
+    def make_trainers(self, seed: int) -> None:
+        """Give a trainer to each network that is to have one."""
+        own, model = self.learners
+        model.make_trainer()
+        if hasattr(model.trainer, "join"):
+            model.trainer.join(self._arguments["agent_class"](), own.network, model.network)
+        elif hasattr(own.network, "train"):
+            own.make_trainer()
+        own.seed_trainer(seed_for(seed, TRAINER))
+        model.seed_trainer(seed_for(seed, MODEL_TRAINER))
+
+    def make_stepper(self, seed: int, output_dir: Path | None = None) -> Any:
+        """Make the stepper that plays the training episodes of a run with this seed."""
+        own, model = self.learners
+        stepper = self._arguments["batch_stepper_class"](
+            self._arguments["env_class"],
+            self._arguments["agent_class"],
+            own.network_fn,
+            self._arguments["n_envs"],
+            model_network_fn=model.network_fn,
+            output_dir=output_dir,
+            seed=seed_for(seed, COLLECTION),
+        )
+        require_methods("batch_stepper_class", stepper, "run_episode_batch", "close")
+        return stepper
+
+
 class Learner:
     """One network and its trainer. With no signature it has neither.
 
     Args:
-        prefix: Begins the name of its file in a checkpoint, and of its trainer's entry.
+        prefix: Begins its names in a checkpoint, and those of its arguments to `Runner`.
     """
 
     def __init__(
         self, prefix: str, signature: Any, network_class: Any, trainer_class: Any, seed: int
     ) -> None:
-        self._prefix = prefix
-        self._file, self._entry = f"{prefix}network.npz", f"{prefix}trainer"
-        self._signature, self._trainer_class = signature, trainer_class
+        self.prefix, self._signature, self._trainer_class = prefix, signature, trainer_class
         self.network_fn = network_class and functools.partial(network_class, signature)
-        self.network = None if signature is None else self.network_fn()
+        self.network: Any = None if signature is None else self.network_fn()
         self.trainer: Any = None
         if signature is not None:
             require_methods(f"{prefix}network_class", self.network, "predict")
         if hasattr(self.network, "reseed"):
-            self.network.reseed(seed)  # type: ignore[union-attr]
-
-    @classmethod
-    def of_model(
-        cls, signature: Any, network_class: Any, trainer_class: Any, seed: int
-    ) -> "Learner":
-        """Make the learner of a model's network."""
-        usual_network, usual_trainer = _FOR_MODELS.get(type(signature), (None, None))
-        if signature is not None and not (network_class or usual_network):
-            raise PonderError("The agent's model is its own, so set Runner.model_network_class.")
-        return cls(
-            "model_",
-            signature,
-            network_class or usual_network,
-            trainer_class or usual_trainer,
-            seed,
-        )
-
-    @property
-    def params(self) -> Any:
-        """The network's params, or None."""
-        return getattr(self.network, "params", None)
+            self.network.reseed(seed)
 
     def shared_network_fn(self) -> Callable[[], Any]:
         """Return a factory that gives the very network being trained."""
@@ -67,7 +110,7 @@ class Learner:
         """Give it a trainer, if it has a network and a class for one."""
         if self.network is not None and self._trainer_class is not None:
             self.trainer = self._trainer_class(self._signature)
-            name = f"{self._prefix}trainer_class"
+            name = f"{self.prefix}trainer_class"
             require_methods(name, self.trainer, "add_episode", "train_epoch")
 
     def seed_trainer(self, seed: int) -> None:
@@ -87,18 +130,31 @@ class Learner:
         metrics = self.trainer.train_epoch(self.network) if train else None
         return {name: float(value) for name, value in (metrics or {}).items()}
 
-    def files(self) -> dict[str, Any]:
-        """Return the network by the name of its file in a checkpoint."""
-        return {} if self.network is None else {self._file: self.network}
 
-    def state(self) -> dict[str, Any]:
-        """Return the trainer's entry in a checkpoint's state."""
-        has_state = hasattr(self.trainer, "get_state")
-        return {self._entry: self.trainer.get_state()} if has_state else {}
+def seed_for(seed: int, *purpose: int) -> int:
+    """Return a branch of a run's seed."""
+    return derive_seeds(seed, *purpose)[0]
 
-    def restore(self, checkpoint: Path, state: dict[str, Any]) -> None:
-        """Load the network, and the trainer if `state` has its entry."""
-        if self.network is not None:
-            self.network.restore(checkpoint / self._file)
-        if self._entry in state:
-            self.trainer.set_state(state[self._entry])
+
+def evaluation_seed(seed: int) -> int:
+    """Turn a user's seed into a stepper's, apart from any that training uses."""
+    require_count("seed", seed, minimum=0)
+    return seed_for(seed, EVALUATION)
+
+
+def check_agent_in_env(agent: Any, env: Any) -> tuple[Any, Any]:
+    """Return the signatures of the agent's network and its model's, if it can play in `env`."""
+    try:
+        if not hasattr(agent, "solve") or not hasattr(env, "step"):
+            made = f"a {type(agent).__name__} and a {type(env).__name__}"
+            raise PonderError(
+                f"agent_class and env_class must make an agent and an env, not {made}."
+            )
+        if isinstance(agent, PlanningAgent):
+            PlanningGroup([agent], [env])
+        spaces = env.observation_space, env.action_space
+        of_model = getattr(agent, "model_network_signature", lambda *_: None)
+        return agent.network_signature(*spaces), of_model(*spaces)
+    finally:
+        if hasattr(env, "close"):
+            env.close()

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ponder.config import Config, gin_state, shipped_configs
+from ponder.config.files import find_config, read_config
 from ponder.config.loading import Source
 from ponder.config.syntax import summarise
 from ponder.errors import PonderError, PonderWarning
@@ -19,13 +20,11 @@ from ponder.runner.folder import RunFolder
 from ponder.runner.interrupts import Interrupted
 from ponder.runner.runner import Runner
 from ponder.runner.settings import essential_bindings
+from ponder.runner.store import load_trained
 
 _NEEDED_TO_PLAY = {
-    f"Runner.{name}"
-    for name in (
-        *("env_class", "agent_class", "episode_time_limit"),
-        *("network_class", "model_network_class"),
-    )
+    *("Runner.env_class", "Runner.agent_class", "Runner.episode_time_limit"),
+    *("Runner.network_class", "Runner.model_network_class"),
 }
 
 
@@ -59,12 +58,12 @@ class Run:
     @property
     def config(self) -> str:
         """The text of its config."""
-        return self._folder.config_text()
+        return read_config(find_config(self.path))
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
         """One dict for each epoch so far, which suits `pandas.DataFrame`."""
-        if (self.path / "checkpoints").is_dir() and not (self.path / "metrics.jsonl").exists():
+        if (self.path / "checkpoints").is_dir() and not self._folder.metrics_path.exists():
             raise PonderError(f"The run folder {self.path} has no metrics.jsonl.")
         return self._folder.metrics()
 
@@ -104,7 +103,7 @@ class Run:
         in_python = {name for name in in_python if not name.startswith("Runner.")}
         with config.applied():
             runner = Runner(output_dir=None, seed=self.seed, resume=False)
-            runner._load_trained(self.path, networks=trained)
+            load_trained(runner.parts, self.path, networks=trained)
             self._refuse_without(_wanted(in_python))
             yield runner
             self._refuse_without(_wanted(in_python))  # Some are read only in play.

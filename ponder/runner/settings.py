@@ -1,4 +1,4 @@
-"""What decides a run's results, as recorded for a resume to match."""
+"""A run's settings: checking them, and recording those that a resume must match."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -8,12 +8,27 @@ from ponder.config import Config, gin_state
 from ponder.config.gin_state import Key
 from ponder.config.syntax import summarise
 from ponder.config.writing import describe, write_bindings
+from ponder.errors import (
+    PonderError,
+    require_callable,
+    require_callables,
+    require_count,
+    require_range,
+)
 
 # The Runner's arguments that cannot change a run's results. Seed and length are checked apart.
 FREE_ARGUMENTS = (
     *("batch_stepper_class", "checkpoint_seconds", "logger_classes"),
     *("output_dir", "resume", "seed", "n_epochs"),
 )
+_OPTIONAL = {
+    *("trainer_class", "model_network_class", "model_trainer_class"),
+    *("n_epochs", "episode_time_limit", "evaluate_every", "seed"),
+}
+_MINIMUMS = {
+    **{"n_envs": 1, "n_epochs": 1, "n_precollect_epochs": 0, "episode_time_limit": 1},
+    **{"evaluate_every": 1, "n_evaluation_episodes": 1, "seed": 0},
+}
 
 
 class Settings(NamedTuple):
@@ -51,6 +66,21 @@ class Settings(NamedTuple):
 def essential_bindings(config_text: str) -> dict[str, str]:
     """Return the bindings that decide what a run computes, seed and length apart."""
     return {name: value for name, value in summarise(config_text).items() if _is_essential(name)}
+
+
+def check_arguments(arguments: Mapping[str, Any]) -> None:
+    """Refuse the first of a Runner's arguments that is of the wrong kind or out of range."""
+    for name, value in arguments.items():
+        if value is None and name in _OPTIONAL:
+            continue
+        if name.endswith("_class"):
+            require_callable(name, value)
+        elif name in _MINIMUMS:
+            require_count(name, value, _MINIMUMS[name])
+    require_callables("logger_classes", arguments["logger_classes"])
+    require_range("checkpoint_seconds", arguments["checkpoint_seconds"], 0)
+    if arguments["resume"] and arguments["output_dir"] is None:
+        raise PonderError("To resume, name the run's folder with --output-dir.")
 
 
 def describe_arguments(init: Callable[..., None], arguments: Mapping[str, Any]) -> dict[str, str]:

@@ -1,34 +1,70 @@
-"""Holding a run folder so that a run that fails to start leaves it as it was."""
+"""What a run stores and restores, and when. A run that fails to start changes nothing."""
 
 import contextlib
+import json
 import shutil
+import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from ponder.runner.disk import write_atomically
+from ponder.envs.wrapper_states import WrapperStates
+from ponder.errors import PonderError
+from ponder.runner.checkpoints import Checkpoints, read_state
+from ponder.runner.disk import sync, write_atomically
 from ponder.runner.folder import RunFolder, new_run_path
+from ponder.runner.parts import Parts
 
 # What a resumed run rewrites before its first epoch.
 _REWRITTEN = ("config.gin", "run.json", "metrics.jsonl")
 
 
-class Attempt:
-    """What to undo in a folder, until the run has an epoch to show."""
+class Store:
+    """The writer of a locked run folder. Until an epoch is added, its changes can be undone."""
 
-    def __init__(self, folder: RunFolder) -> None:
-        self.path = folder.path
-        self._is_new, self._is_kept = not folder.holds_run(), False
+    def __init__(self, folder: RunFolder, parts: Parts) -> None:
+        self.folder, self._parts, self._checkpoints = folder, parts, Checkpoints(folder.path)
+        self._unsaved: dict[str, Any] | None = None  # The counters, if no checkpoint has them.
+        self._saved_at = time.monotonic()
+        self._delete_on_undo = not folder.holds_run()
         self._own_entries: list[Path] | None = None
-        files = [] if self._is_new else [self.path / name for name in _REWRITTEN]
+        files = [folder.path / name for name in _REWRITTEN] if folder.holds_run() else []
         self._contents = {file: file.read_bytes() if file.exists() else None for file in files}
 
-    def note_files(self) -> None:
-        """Mark the end of setting up. What appears later may be someone else's."""
-        self._own_entries = list(self.path.iterdir())
+    def restore(self) -> tuple[int, int]:
+        """Load the latest checkpoint, if any, and return its counts of epochs and env steps."""
+        if (latest := self._checkpoints.latest()) is None:
+            return 0, 0
+        _load(self._parts, latest, state := read_state(latest))
+        self._checkpoints.set_aside_after(latest)
+        return state["epoch"], state["env_steps"]
 
-    def keep(self) -> None:
-        """Undo nothing from here on."""
-        self._is_kept, self._contents = True, {}
+    def end_setup(self) -> None:
+        """Start the checkpoints' clock. A file that appears later may be someone else's."""
+        self._saved_at, self._own_entries = time.monotonic(), list(self.folder.path.iterdir())
+
+    def add_epoch(self, metrics: dict[str, Any], n_epochs: int, env_steps: int) -> None:
+        """Log an epoch, after which the run has these counts. Nothing is undone from here on."""
+        with self.folder.metrics_path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(metrics) + "\n")
+        self._unsaved = {"epoch": n_epochs, "env_steps": env_steps}
+        self._delete_on_undo, self._contents = False, {}
+
+    def save(self, min_seconds: float = 0) -> None:
+        """Write a checkpoint, if there is a new epoch and the last one is at least this old."""
+        if self._unsaved is None or time.monotonic() - self._saved_at < min_seconds:
+            return
+        state, self._unsaved, files = self._unsaved, None, {}
+        for learner in self._parts.learners:
+            if learner.network is not None:
+                files[f"{learner.prefix}network.npz"] = learner.network
+            if hasattr(learner.trainer, "get_state"):
+                state[f"{learner.prefix}trainer"] = learner.trainer.get_state()
+        if wrapper_states := self._parts.evaluator.wrapper_states:
+            files["wrappers.json"] = wrapper_states
+        sync(self.folder.metrics_path)  # No checkpoint may be ahead of the log.
+        self._checkpoints.save(state["epoch"], state, files)
+        self._saved_at = time.monotonic()
 
     def undo(self) -> None:
         """Put back a resumed run's files, or delete a new run's."""
@@ -37,8 +73,8 @@ class Attempt:
                 file.unlink(missing_ok=True)
             elif not file.exists() or file.read_bytes() != content:
                 write_atomically(file, content)
-        if self._is_new and not self._is_kept:
-            for entry in self._own_entries or list(self.path.iterdir()):
+        if self._delete_on_undo:
+            for entry in self._own_entries or list(self.folder.path.iterdir()):
                 if entry.is_dir() and not entry.is_symlink():
                     shutil.rmtree(entry)
                 elif entry.name != ".lock":
@@ -46,25 +82,42 @@ class Attempt:
 
 
 @contextlib.contextmanager
-def attempting(path: Path | None, name: str, resume: bool) -> Iterator[Attempt]:
-    """Lock the folder, or a new one under ./runs. An error undoes the attempt."""
+def open_store(path: Path | None, name: str, resume: bool, parts: Parts) -> Iterator[Store]:
+    """Lock the folder, or a new one under ./runs. An error before the first epoch is undone."""
     nearest = (path or Path("runs")).absolute()
     missing = [folder for folder in (nearest, *nearest.parents) if not folder.exists()]
     if path is None:
         missing.insert(0, path := new_run_path(name))
-    folder, attempt = RunFolder(path), None
+    folder, store = RunFolder(path), None
     try:
         with folder.locked(resume):
-            attempt = Attempt(folder)
+            store = Store(folder, parts)
             try:
-                yield attempt
+                yield store
             except Exception:
-                attempt.undo()
+                store.undo()
                 raise
     except Exception:
-        if attempt and not folder.holds_run():
+        if store and not folder.holds_run():
             with contextlib.suppress(OSError):  # A folder that is not empty stays.
                 (path / ".lock").unlink(missing_ok=True)
                 for made in missing:
                     made.rmdir()
         raise
+
+
+def load_trained(parts: Parts, run_path: Path, networks: bool = True) -> None:
+    """Load what play needs from a run: its wrappers' states, and optionally its networks."""
+    if latest := Checkpoints(run_path).latest():
+        _load(parts, latest, {}, networks)
+    elif networks and any(learner.network is not None for learner in parts.learners):
+        raise PonderError(f"{run_path} has no checkpoint yet.")
+
+
+def _load(parts: Parts, checkpoint: Path, state: dict[str, Any], networks: bool = True) -> None:
+    for learner in parts.learners:
+        if networks and learner.network is not None:
+            learner.network.restore(checkpoint / f"{learner.prefix}network.npz")
+        if (entry := f"{learner.prefix}trainer") in state:
+            learner.trainer.set_state(state[entry])
+    parts.evaluator.wrapper_states = WrapperStates.load(checkpoint / "wrappers.json")

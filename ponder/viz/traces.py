@@ -52,7 +52,7 @@ def trace(
         raise PonderError(f"Cannot write a trace to {output}: use .html.")
     recorder = _Recorder(max_nodes, max_pictures)
     with open_runner(source, bindings, seed) as runner:
-        episode = watch_episode(runner, recorder, seed, search=True)
+        episode = watch_episode(runner.evaluator, recorder, seed, search=True)
     data = {
         "title": Path(source).resolve().name,
         "agent": type(recorder.agent).__name__,

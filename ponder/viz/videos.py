@@ -37,7 +37,7 @@ def video(
         import_extra("imageio_ffmpeg", "video")
     camera = _Camera()
     with open_runner(source, bindings, seed) as runner:
-        episode = watch_episode(runner, camera, seed, search)
+        episode = watch_episode(runner.evaluator, camera, seed, search)
     write_output(path, encode(camera.frames, camera.fps))
     return episode
 

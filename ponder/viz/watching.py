@@ -14,12 +14,14 @@ from ponder.data.observations import object_array
 from ponder.envs.imagination import NO_LIMIT
 from ponder.envs.rendering import default_render_mode, quiet_pygame
 from ponder.errors import PonderError, install_hint
-from ponder.runner.runner import Runner, evaluation_seed
+from ponder.runner.evaluation import Evaluator
+from ponder.runner.parts import evaluation_seed
 
 
-def watch_episode(runner: Runner, callback: AgentCallback, seed: int, search: bool) -> Episode:
+def watch_episode(
+    evaluator: Evaluator, callback: AgentCallback, seed: int, search: bool
+) -> Episode:
     """Play the episode that an evaluation with this seed begins with."""
-    evaluator = runner.evaluator
     agent = evaluator.make_agent(search)
     if not isinstance(agent, OnlineAgent):
         raise PonderError(f"Only an OnlineAgent can be recorded, not {type(agent).__name__}.")
