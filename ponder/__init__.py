@@ -1,7 +1,13 @@
-"""Model-based reinforcement learning: plain Python agents on a compiled search core."""
+"""Model-based reinforcement learning: plain Python agents on a compiled search core.
+
+`ponder.__version__` is the installed version.
+"""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ponder.runner import arena, evaluate, load_run, train
 
 __all__ = ["arena", "evaluate", "load_run", "train"]
 
@@ -10,4 +16,11 @@ def __getattr__(name: str) -> Any:
     # On demand, so that importing one part of Ponder does not import the rest.
     if name in __all__:
         return getattr(importlib.import_module("ponder.runner"), name)
+    if name == "__version__":
+        from importlib import metadata
+
+        try:
+            return metadata.version("ponder")
+        except metadata.PackageNotFoundError:
+            raise AttributeError("Ponder is not installed, so it has no version.") from None
     raise AttributeError(f"module 'ponder' has no attribute {name!r}")

@@ -2,12 +2,16 @@
 
 import argparse
 
+import ponder
+
 
 def build_parser() -> argparse.ArgumentParser:
     """Describe every command."""
     parser = argparse.ArgumentParser(
         prog="ponder", description="Model-based reinforcement learning."
     )
+    version = getattr(ponder, "__version__", "(not installed)")
+    parser.add_argument("--version", action="version", version=f"ponder {version}")
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
