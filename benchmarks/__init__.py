@@ -1,4 +1,4 @@
-"""Speed, memory and learning benchmarks. docs/benchmarks.md has the results."""
+"""Speed, memory and learning benchmarks. docs/benchmarks/ has the results."""
 
 import os
 
