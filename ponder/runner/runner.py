@@ -48,12 +48,11 @@ class Runner:
         network_class: Is given the agent's network signature, as is `trainer_class`.
         n_epochs: None runs until stopped.
         n_precollect_epochs: How many of the first epochs do not train.
-        model_network_class: Likewise for the agent's learned model, as is
+        model_network_class: Is given the signature of the agent's learned model, as is
             `model_trainer_class`. By default, those that suit it. A model trainer with a
             `join(agent, network, model_network)` method trains the agent's network as well.
         seed: By default, the stored one when resuming, and else a random one.
-        checkpoint_seconds: The least time between checkpoints. One is also written
-            at exit.
+        checkpoint_seconds: The least time between checkpoints. One is also written at exit.
         evaluate_every: Evaluates after every so many epochs.
         logger_classes: Zero-argument factories of `Logger`, besides the terminal's.
         resume: Whether to continue the run in `output_dir`.

@@ -83,7 +83,7 @@ class Run:
             return runner.network
 
     def model_network(self) -> Any:
-        """Load its learned model's network likewise."""
+        """Load its learned model's network from the latest checkpoint, or return None."""
         with self._runner() as runner:
             return runner.model_network
 

@@ -14,6 +14,7 @@ import numpy as np
 from ponder.config.loading import Source
 from ponder.errors import PonderError, PonderWarning, suggestion
 from ponder.runner import Run
+from ponder.runner.folder import RunFolder
 from ponder.viz.output import write_output
 
 MAX_LABEL_BINDINGS, MAX_LABEL_VALUE = 2, 40
@@ -105,7 +106,7 @@ def _read(sources: Sequence[Source]) -> list[_Log]:
     runs = {run.path.resolve(): run for run in map(Run, sources)}
     # A run's settings hold what a script passed to its Runner too, and its config does not.
     logs = [
-        _Log(path, run.seed, frozenset(run._info["settings"].items()), run.metrics)
+        _Log(path, run.seed, frozenset(RunFolder(path).info()["settings"].items()), run.metrics)
         for path, run in runs.items()
     ]
     if not any(log.rows for log in logs):

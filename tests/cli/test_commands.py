@@ -3,6 +3,7 @@ import os
 import pty
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import gin
@@ -12,13 +13,26 @@ import ponder
 from ponder.cli import main
 from ponder.config import shipped_configs
 from ponder.errors import EpisodeError, PonderError
-from tests.helpers import run_python
+from tests.helpers import ROOT, run_python
 
 
 def test_configs_lists_each_with_a_summary(capsys):
     assert main(["configs"]) == 0
     lines = [line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines()]
     assert [name for name, _ in lines] == list(shipped_configs())
+
+
+def test_the_version_is_the_projects_and_needs_no_heavy_import():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    command = [sys.executable, "-X", "importtime", "-m", "ponder", "--version"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout == f"ponder {version}\n" and ponder.__version__ == version
+    assert "ponder.cli" in done.stderr and "numpy" not in done.stderr
+
+
+def test_commands_work_in_a_clone_that_is_not_installed(monkeypatch):
+    monkeypatch.setattr("importlib.metadata.Distribution.discover", lambda **_: iter(()))
+    assert not hasattr(ponder, "__version__") and main(["configs"]) == 0
 
 
 def test_evaluate_json_is_one_object_whatever_the_agent_prints():
@@ -51,7 +65,7 @@ def test_evaluate_json_is_one_object_whatever_the_agent_prints():
         ("train cartpole_mtcs", "Did you mean 'cartpole_mcts'"),
         ("train cartpole_dummy -pRunner.n_env=1", "Did you mean 'n_envs'"),
         ("train cartpole_dummy -pStochasticMCTSAgent.n_passes=0", "n_passes must be"),
-        ("train cartpole_dummy -pStochasticMCTSAgent.n_passes=1000000000000", "GB of memory"),
+        ("train cartpole_dummy -pStochasticMCTSAgent.n_passes=1000000000000", "the limit is"),
         ("train cartpole_dummy -pUniformReplay.capacity=1000000000000", "GB of memory"),
         ("train cartpole_dummy -pRunner.env_class=@CartPole()", "no parentheses"),
         ("train cartpole_dummy --seed=-1", "seed must be"),
@@ -92,7 +106,7 @@ def test_a_mistake_exits_2_with_its_cause_and_leaves_nothing(command, message, c
     [
         ("run.json", ["evaluate run", "train run --resume", "plot run -o a.png"]),
         ("run.json", ["train cartpole_dummy --output-dir=run --resume"]),
-        ("config.gin", ["evaluate run", "train run --resume", "plot run -o a.png"]),
+        ("config.gin", ["evaluate run", "train run --resume"]),
         ("metrics.jsonl", ["plot run -o a.png"]),
     ],
 )
@@ -137,9 +151,10 @@ def test_a_fault_in_an_env_keeps_its_traceback(monkeypatch):
         main(["train", "cartpole_dummy"])
 
 
-def test_a_terminal_gets_a_live_display_and_a_pipe_plain_lines():
+def test_a_terminal_gets_a_live_display_and_a_pipe_plain_lines(capsys):
     command = [sys.executable, "-m", "ponder", "train", "cartpole_dummy"]
-    piped = run_python(*command[1:])
+    assert main(command[3:]) == 0
+    piped = capsys.readouterr().out
     assert "\x1b" not in piped and piped.count("\nepoch ") == 3
     reader, writer = pty.openpty()
     subprocess.run(command, stdout=writer, env=os.environ | {"TERM": "xterm"}, check=True)

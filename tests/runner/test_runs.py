@@ -1,3 +1,4 @@
+import dataclasses
 import errno
 import json
 import shutil
@@ -67,6 +68,28 @@ def test_metrics_have_their_known_values():
         **{"tree_depth": 1, "network_batch": 4},
     }
     assert second["eval_return_mean"] == second["eval_network_return_mean"] == 5
+
+
+def test_the_training_stepper_needs_no_folder_and_plays_the_runs_episodes():
+    runner = Runner(n_envs=5, n_epochs=1, seed=3)
+    with runner.parts.make_stepper(runner.seed) as stepper:
+        returns = [episode.return_ for episode in stepper.run_episode_batch(None)]
+    assert not list(Path().iterdir())
+    runner.run(quiet=True)
+    (metrics,) = ponder.load_run(runner.output_dir).metrics
+    assert (metrics["return_mean"], metrics["return_std"]) == (np.mean(returns), np.std(returns))
+
+
+def test_a_subclass_gets_the_bindings_and_may_replace_the_evaluator():
+    class Brief(Runner):
+        def __init__(self):
+            super().__init__("run", n_epochs=1, evaluate_every=1)
+            self.evaluator = dataclasses.replace(self.evaluator, time_limit=2)
+
+    gin.bind_parameter("Runner.n_envs", 3)
+    (runner := Brief()).run(quiet=True)
+    (metrics,) = ponder.load_run("run").metrics
+    assert (metrics["env_steps"], metrics["eval_return_mean"], runner.epoch) == (6, 2, 1)
 
 
 def test_a_run_never_writes_into_anothers_folder():
