@@ -4,7 +4,7 @@ PEERS ?= .venv-peers
 CONFIG ?= cartpole_mcts
 BIN := $(VENV)/bin
 
-.PHONY: train test lint bench bench-gpu
+.PHONY: train test test-quick lint docs bench bench-gpu
 
 train: $(VENV)/.installed
 	$(BIN)/ponder train $(CONFIG)
@@ -18,6 +18,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# mkdocstrings lays out signatures with the Ruff on the PATH.
+docs: $(VENV)/.installed-dev
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/mkdocs build
 
 bench: $(VENV)/.installed-dev $(PEERS)/.installed
 	$(BIN)/python -m benchmarks.speed --peers $(PEERS)/bin/python

@@ -12,14 +12,14 @@ import ponder.runner  # Registers the names that the pages bind.
 from ponder.config import Config, shipped_configs
 from tests.helpers import ROOT, run_python
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # Full-size runs belong to the benchmarks, so commands on shipped configs are cut short.
 SHORTER = {"train": ["-p", "Runner.n_epochs=1"], "evaluate": ["--episodes", "2"]}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_a_pages_links_lead_somewhere_and_its_code_runs(page):
-    text, script = page.read_text(encoding="utf-8"), ""
+    text, script, commands = page.read_text(encoding="utf-8"), "", []
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists(), link
     shutil.copytree(ROOT / "examples", "examples")
@@ -34,9 +34,13 @@ def test_a_pages_links_lead_somewhere_and_its_code_runs(page):
             for line in re.findall(r"^ponder (.*)", code, re.MULTILINE):
                 words = shlex.split(line, comments=True)
                 full_size = page.name == "README.md" or words[-1] in shipped_configs()
-                run_python("-m", "ponder", *words, *SHORTER.get(words[0], []) * full_size)
-    Path("script.py").write_text(script, encoding="utf-8")
-    run_python("script.py")
+                commands.append(words + SHORTER.get(words[0], []) * full_size)
+    if commands:  # In one process, which imports Keras once.
+        loop = f"for words in {commands}: assert main(words) == 0, words"
+        run_python("-c", f"from ponder.cli import main\n{loop}")
+    if script:
+        Path("script.py").write_text(script, encoding="utf-8")
+        run_python("script.py")
 
 
 def test_the_examples_run():
