@@ -7,9 +7,9 @@ BIN := $(VENV)/bin
 # Test files that start few processes and train few networks, from across the packages.
 QUICK := agents batch_steppers/test_local.py cli/test_commands.py config test_testing.py \
 	envs/test_compiled.py envs/test_games.py envs/test_sokoban.py models/test_matrix.py \
-	networks/test_keras_network.py planners/test_gumbel.py planners/test_known_answers.py \
-	planners/test_shooting.py planners/swarm/test_swarm.py runner/test_bindings.py \
-	runner/test_wrapper_states.py trainers/test_buffers.py viz/test_curves.py
+	planners/test_gumbel.py planners/test_known_answers.py planners/test_shooting.py \
+	planners/swarm/test_swarm.py runner/test_bindings.py runner/test_wrapper_states.py \
+	trainers/test_buffers.py viz/test_curves.py
 
 .PHONY: train test test-quick lint docs bench bench-gpu
 

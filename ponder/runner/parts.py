@@ -95,12 +95,12 @@ class Learner:
     ) -> None:
         self.prefix, self._signature, self._trainer_class = prefix, signature, trainer_class
         self.network_fn = network_class and functools.partial(network_class, signature)
-        self.network: Any = None if signature is None else self.network_fn()
+        self.network = None if signature is None else self.network_fn()
         self.trainer: Any = None
         if signature is not None:
             require_methods(f"{prefix}network_class", self.network, "predict")
         if hasattr(self.network, "reseed"):
-            self.network.reseed(seed)
+            self.network.reseed(seed)  # type: ignore[union-attr]
 
     def shared_network_fn(self) -> Callable[[], Any]:
         """Return a factory that gives the very network being trained."""
