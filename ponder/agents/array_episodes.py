@@ -13,7 +13,7 @@ from ponder.agents.base import OnlineAgent, finished_episode
 from ponder.agents.planning import PlanningAgent, PlanningGroup, require_moves
 from ponder.data.episodes import Episode, Transition
 from ponder.data.requests import Coroutine, result_of
-from ponder.envs.imagination import NO_LIMIT
+from ponder.envs.model_env import NO_LIMIT
 from ponder.errors import blame, require_count, suspect
 from ponder.models import CompiledModel
 from ponder.models.base import TERMINATED, Ints, Positions

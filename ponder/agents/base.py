@@ -17,9 +17,8 @@ from ponder.data.episodes import Episode, Transition, as_reward, sides
 from ponder.data.observations import ObservationStacker
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import NetworkSignature
-from ponder.envs.imagination import NO_LIMIT
-from ponder.envs.model_env import checked_step, reset_env
-from ponder.envs.stack import keeps_observations, layers_of, turn_reader
+from ponder.envs.layers import keeps_observations, layers_of, turn_reader
+from ponder.envs.model_env import NO_LIMIT, checked_step, reset_env
 from ponder.errors import PonderError, require_callables, require_count
 
 CallbackClasses = Sequence[Callable[[], Any]]

@@ -16,8 +16,8 @@ from ponder.data.actions import Actions, actions_of
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import NetworkSignature
 from ponder.envs.compiled import runs_compiled
-from ponder.envs.imagination import NO_LIMIT
 from ponder.envs.masks import empty_mask_error
+from ponder.envs.model_env import NO_LIMIT
 from ponder.errors import PonderError, blame
 from ponder.models import ClonedModel, CompiledModel, Model
 from ponder.models.base import Positions

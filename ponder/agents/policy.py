@@ -15,8 +15,8 @@ from ponder.data.observations import ObservationStacker, without_info
 from ponder.data.outputs import read_output, read_outputs
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import VALUE, NetworkSignature, logits_signature, space_signature
+from ponder.envs.layers import layers_of
 from ponder.envs.masks import MaskReader, empty_mask_error
-from ponder.envs.stack import layers_of
 from ponder.errors import PonderError, require_range
 from ponder.models import Model
 from ponder.models.learned import for_spaces, is_learned

@@ -12,7 +12,7 @@ from ponder.cli.playing import play_in_terminal
 from ponder.config import shipped_configs
 from ponder.config.files import read_config
 from ponder.envs import make
-from ponder.envs.report import describe
+from ponder.envs.cloning.report import describe
 from ponder.errors import require_count
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from ponder.agents import Agent, AgentCallback
 from ponder.data.actions import DiscreteActions
 from ponder.data.requests import Coroutine, returning
+from ponder.envs.layers import find_hook, layers_of
 from ponder.envs.masks import legal_actions
-from ponder.envs.stack import find_hook, layers_of
 from ponder.runner.games import Player, play_game
 from ponder.runner.runs import open_runner
 from ponder.viz.watching import render, renderable

@@ -1,18 +1,20 @@
 """Environments that planners can look ahead in."""
 
-from ponder.envs.cartpole import CartPole
+import sys
+
+from ponder.envs.adapters.gym_adapter import GymAdapter
+from ponder.envs.adapters.open_spiel import OpenSpielEnv
+from ponder.envs.builtin.cartpole import CartPole
+from ponder.envs.builtin.connect import ConnectFour, TicTacToe
+from ponder.envs.builtin.mountain_car import MountainCar
+from ponder.envs.builtin.pendulum import Pendulum
+from ponder.envs.builtin.sokoban import Sokoban, read_sokoban_levels
 from ponder.envs.cloning import cloneable
+from ponder.envs.cloning.snapshots import Snapshot, register_snapshot
 from ponder.envs.compiled import CompiledEnv, CompiledGame
-from ponder.envs.connect import ConnectFour, TicTacToe
-from ponder.envs.gym_adapter import GymAdapter
 from ponder.envs.making import make
 from ponder.envs.model_env import ModelEnv
-from ponder.envs.mountain_car import MountainCar
-from ponder.envs.open_spiel import OpenSpielEnv
 from ponder.envs.parallel import ParallelWrapperDummy, ParallelWrapperSubProc
-from ponder.envs.pendulum import Pendulum
-from ponder.envs.snapshots import Snapshot, register_snapshot
-from ponder.envs.sokoban import Sokoban, read_sokoban_levels
 
 __all__ = [
     "CartPole",
@@ -34,3 +36,16 @@ __all__ = [
     "read_sokoban_levels",
     "register_snapshot",
 ]
+
+# Gin selectors, stored runs and pickles name these modules without the package that holds them,
+# so each can also be imported as `ponder.envs.<name>`.
+_ALIASED = {
+    "builtin": ("cartpole", "connect", "mountain_car", "pendulum", "sokoban"),
+    "adapters": ("gym_adapter", "open_spiel"),
+    "cloning": ("snapshots",),
+}
+for _path, _module in list(sys.modules.items()):
+    match _path.split("."):
+        case ["ponder", "envs", _package, _name, *_inner] if _name in _ALIASED.get(_package, ()):
+            sys.modules[".".join([__name__, _name, *_inner])] = _module
+            globals()[_name] = sys.modules[f"{__name__}.{_package}.{_name}"]

@@ -1,6 +1,7 @@
 """Reducing any state to 64 bits that are equal for equal states."""
 
 import enum
+import random
 import types
 from collections import deque
 from typing import Any
@@ -8,8 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from ponder.envs.randomness import GENERATOR_TYPES
-
+GENERATOR_TYPES = (np.random.Generator, np.random.RandomState, random.Random)
 _BY_IDENTITY = (
     type,
     enum.Enum,

@@ -11,8 +11,8 @@ import gin
 import gymnasium
 from gymnasium import wrappers as gymnasium_wrappers
 
+from ponder.envs.adapters.gym_adapter import GymAdapter
 from ponder.envs.cloning import cloneable
-from ponder.envs.gym_adapter import GymAdapter
 from ponder.errors import PonderError, import_extra, install_hint, require_callables, require_flag
 
 # Packages that register their ids when they are imported: prefix, module and extra.

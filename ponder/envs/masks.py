@@ -13,8 +13,7 @@ from ponder.data.actions import Actions, SampledActions, drawable_actions
 from ponder.data.masks import Mask, allows_everything, empty_mask_error
 from ponder.data.observations import without_info
 from ponder.envs.fingerprint import fingerprint
-from ponder.envs.snapshots.registry import has_own_methods
-from ponder.envs.stack import find_hook, keeps_observations, layers_of
+from ponder.envs.layers import find_hook, keeps_observations, layers_of
 from ponder.errors import PonderError, PonderWarning
 
 __all__ = ["MaskReader", "empty_mask_error", "legal_actions", "reported_mask", "warn_if_unseen"]
@@ -125,7 +124,7 @@ class MaskReader:
         for layer in self._layers:
             if self.witness is not None and layer is self.witness:
                 return self.witness.latest[0]
-            if has_own_methods(layer):
+            if hasattr(type(layer), "clone_state") and hasattr(layer, "restore_state"):
                 return layer.restore_state(layer.clone_state())
             if not keeps_observations(layer):
                 break

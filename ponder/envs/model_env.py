@@ -1,13 +1,17 @@
 """The interface of an env that can be planned on."""
 
 import abc
+import sys
 import traceback
 from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 
+from ponder.envs.masks import warn_if_unseen
 from ponder.errors import PonderError
+
+NO_LIMIT = sys.maxsize // 2  # The steps left in an episode that has no time limit.
 
 
 class ModelEnv(gymnasium.Env[Any, Any], abc.ABC):
@@ -36,8 +40,6 @@ class ModelEnv(gymnasium.Env[Any, Any], abc.ABC):
 
 def reset_env(env: Any, seed: int | None) -> Any:
     """Reset an env for an episode, and return its observation."""
-    from ponder.envs.masks import warn_if_unseen  # That module depends on this one.
-
     observation, info = checked_reset(env, **({} if seed is None else {"seed": seed}))
     warn_if_unseen(env, observation, info)
     return observation

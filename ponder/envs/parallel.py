@@ -14,7 +14,7 @@ from ponder._workers.host import start_message
 from ponder._workers.pool import Pool
 from ponder._workers.processes import ProcessBackend
 from ponder.data.episodes import as_reward
-from ponder.envs.gym_adapter import GymAdapter, is_gym_env
+from ponder.envs.adapters.gym_adapter import GymAdapter, is_gym_env
 from ponder.envs.model_env import checked_step, reset_env
 from ponder.envs.registrations import WithRegistrations
 from ponder.envs.rendering import default_render_mode, quiet_pygame

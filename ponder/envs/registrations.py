@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 
 from ponder._workers.pickling import dumps
-from ponder.envs.snapshots import registry
+from ponder.envs.cloning.snapshots import registry
 from ponder.errors import PonderError
 
 

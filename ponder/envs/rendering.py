@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from ponder.envs.stack import layers_of
+from ponder.envs.layers import layers_of
 
 
 @contextlib.contextmanager

@@ -18,7 +18,7 @@ import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from ponder.data.json_values import from_json, to_json
-from ponder.envs.stack import layers_of
+from ponder.envs.layers import layers_of
 from ponder.errors import PonderError, PonderWarning
 
 # What the normalising wrappers of Gymnasium and gym keep beside their statistics.

@@ -14,7 +14,7 @@ from ponder.data.actions import Actions
 from ponder.data.nested import Nest
 from ponder.data.requests import Coroutine, returning
 from ponder.data.signatures import space_signature
-from ponder.envs.stack import turn_reader
+from ponder.envs.layers import turn_reader
 from ponder.errors import PonderError, blame
 
 Ints = NDArray[np.int64]

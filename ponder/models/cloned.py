@@ -15,11 +15,12 @@ from ponder.data.episodes import as_reward
 from ponder.data.observations import ObservationStacker, object_array, without_info
 from ponder.data.requests import Coroutine, returning
 from ponder.envs.cloning import Cloneable, plannable
-from ponder.envs.imagination import Imagination
+from ponder.envs.cloning.imagination import Imagination
+from ponder.envs.cloning.snapshots.registry import has_own_methods
+from ponder.envs.cloning.stack import Stack
+from ponder.envs.layers import keeps_observations, layers_of, turn_reader
 from ponder.envs.masks import MaskReader
 from ponder.envs.model_env import is_old_step, old_step_error
-from ponder.envs.snapshots.registry import has_own_methods
-from ponder.envs.stack import Stack, keeps_observations, layers_of, turn_reader
 from ponder.errors import PonderError, blame
 from ponder.models.base import (
     OPEN,

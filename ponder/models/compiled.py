@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from ponder.data.actions import Actions, ContinuousActions
 from ponder.data.requests import Coroutine, returning
+from ponder.envs.cloning.imagination import Imagination
+from ponder.envs.cloning.stack import Stack
 from ponder.envs.compiled import CompiledEnv, runs_compiled
-from ponder.envs.imagination import Imagination
-from ponder.envs.stack import Stack
 from ponder.errors import PonderError
 from ponder.models.base import Ints, Model, Policy, Positions, Rollouts, Seeds, env_fault
 from ponder.models.compiled_steps import Choosing, batch_kernels_of, steps_of

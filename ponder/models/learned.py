@@ -13,8 +13,8 @@ from ponder.data.actions import Actions, actions_of
 from ponder.data.observations import ObservationStacker, without_info
 from ponder.data.outputs import read_output
 from ponder.data.requests import Coroutine, Request, RequestType
+from ponder.envs.layers import layers_of
 from ponder.envs.masks import MaskReader
-from ponder.envs.stack import layers_of
 from ponder.errors import PonderError, blame
 from ponder.models.base import Floats, Ints, Model, Positions
 from ponder.models.keys import hash_rows

@@ -16,9 +16,9 @@ from ponder.data.observations import ObservationStacker
 from ponder.data.outputs import read_output
 from ponder.data.requests import Coroutine, gather, returning
 from ponder.data.signatures import VALUE, TensorSignature
+from ponder.envs.layers import turn_reader
 from ponder.envs.masks import legal_actions
 from ponder.envs.model_env import checked_step
-from ponder.envs.stack import turn_reader
 from ponder.errors import PonderError, blame
 from ponder.models.base import Floats, Model, Positions, Seeds
 from ponder.planners.raters import LeafValueRater, NewLeafRater, Ratings

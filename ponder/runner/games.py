@@ -17,8 +17,8 @@ from ponder.config import gin_state
 from ponder.config.loading import Source
 from ponder.data.episodes import as_reward
 from ponder.data.requests import result_of
+from ponder.envs.layers import layers_of, turn_reader
 from ponder.envs.model_env import checked_step, reset_env
-from ponder.envs.stack import layers_of, turn_reader
 from ponder.errors import PonderError, require_count
 from ponder.networks.inference import dense_model_of
 from ponder.planners.base import Hardware

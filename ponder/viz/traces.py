@@ -16,8 +16,8 @@ from ponder.agents import AgentCallback
 from ponder.config.loading import Source
 from ponder.data import Episode
 from ponder.data.actions import DiscreteActions, can_number
+from ponder.envs.layers import find_hook, layers_of, turn_reader
 from ponder.envs.masks import legal_actions
-from ponder.envs.stack import find_hook, layers_of, turn_reader
 from ponder.errors import PonderError, require_count
 from ponder.planners import NodeView, TreeView
 from ponder.runner.runs import open_runner

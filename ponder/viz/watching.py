@@ -11,7 +11,7 @@ from ponder.agents import AgentCallback, OnlineAgent
 from ponder.agents.planning import PlanningAgent
 from ponder.data import Episode
 from ponder.data.observations import object_array
-from ponder.envs.imagination import NO_LIMIT
+from ponder.envs.model_env import NO_LIMIT
 from ponder.envs.rendering import default_render_mode, quiet_pygame
 from ponder.errors import PonderError, install_hint
 from ponder.runner.evaluation import Evaluator

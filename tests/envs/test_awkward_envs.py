@@ -11,7 +11,7 @@ from gymnasium import spaces, wrappers
 from gymnasium.envs.toy_text import BlackjackEnv
 
 from ponder import agents, envs
-from ponder.envs.report import describe
+from ponder.envs.cloning.report import describe
 from ponder.errors import EpisodeError, PonderError
 from ponder.testing import TabularEnv
 from tests.helpers import World, begin, drive, first_move, guess_coin, play, solve, table_network

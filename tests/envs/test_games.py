@@ -8,7 +8,7 @@ import pytest
 
 from ponder.agents import StochasticMCTSAgent
 from ponder.envs import ConnectFour, OpenSpielEnv, TicTacToe
-from ponder.envs.report import describe
+from ponder.envs.cloning.report import describe
 from ponder.errors import CloneError, PonderError
 from tests.helpers import World, solve
 

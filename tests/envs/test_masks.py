@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from ponder import agents, envs
 from ponder.data.actions import DiscreteActions
-from ponder.envs.report import describe
+from ponder.envs.cloning.report import describe
 from ponder.errors import PonderError, PonderWarning
 from ponder.models import LatentModel
 from ponder.testing import TabularEnv

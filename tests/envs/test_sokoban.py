@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ponder.envs import Sokoban, read_sokoban_levels
-from ponder.envs.sokoban import rows as sokoban_rows
-from ponder.envs.sokoban.board import as_text
-from ponder.envs.sokoban.generator import generate
+from ponder.envs.builtin.sokoban import rows as sokoban_rows
+from ponder.envs.builtin.sokoban.board import as_text
+from ponder.envs.builtin.sokoban.generator import generate
 from ponder.errors import PonderError
 from ponder.trainers import grid_symmetries
 

@@ -7,7 +7,7 @@ from gymnasium import Space
 
 from ponder.data.actions import MAX_ACTIONS, Actions
 from ponder.data.signatures import VALUE, NetworkSignature
-from ponder.envs.stack import max_return_of
+from ponder.envs.layers import max_return_of
 from ponder.errors import PonderError, require_count, require_flag, require_range
 from ponder.models.base import Model
 from ponder.planners.base import Planner, require_budget

@@ -2,21 +2,20 @@
 
 import copy
 import itertools
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from ponder.envs import randomness
-from ponder.envs.audit import Audit, needs_audit
+from ponder.envs.cloning import randomness
+from ponder.envs.cloning.audit import Audit, needs_audit
+from ponder.envs.cloning.randomness import Slot
+from ponder.envs.cloning.snapshots.base import OwnMethods, Snapshot
+from ponder.envs.cloning.stack import Stack
 from ponder.envs.fingerprint import fingerprint
-from ponder.envs.randomness import Slot
-from ponder.envs.snapshots.base import OwnMethods, Snapshot
-from ponder.envs.stack import Stack, find_hook
-
-NO_LIMIT = sys.maxsize // 2
+from ponder.envs.layers import find_hook
+from ponder.envs.model_env import NO_LIMIT
 
 
 class Imagination:

@@ -32,6 +32,7 @@ class OpenSpielEnv(ModelEnv):
         name: As `pyspiel.load_game` takes it, such as "othello" or "hex(board_size=5)".
     """
 
+    __module__ = "ponder.envs.open_spiel"  # The name that stored runs hold.
     metadata = {"render_modes": ["ansi"]}  # noqa: RUF012
 
     def __init__(self, name: str, render_mode: str | None = None) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ponder.envs.snapshots.base import Snapshot
+from ponder.envs.cloning.snapshots.base import Snapshot
 from ponder.errors import CloneError
 
 _DERIVED = (

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ponder.envs.sokoban.board import (
+from ponder.envs.builtin.sokoban.board import (
     BOX,
     GOAL,
     MAX_SIZE,

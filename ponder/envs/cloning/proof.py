@@ -11,12 +11,13 @@ import numpy as np
 
 from ponder.data.actions import DiscreteActions, drawable_actions
 from ponder.data.masks import EmptyMaskError, sample_within
+from ponder.envs.cloning.imagination import Imagination
+from ponder.envs.cloning.snapshots.attributes import Attributes
+from ponder.envs.cloning.stack import Stack
 from ponder.envs.fingerprint import fingerprint
-from ponder.envs.imagination import Imagination
+from ponder.envs.layers import turn_reader
 from ponder.envs.masks import MaskReader, reported_mask
 from ponder.envs.model_env import checked_reset, checked_step
-from ponder.envs.snapshots.attributes import Attributes
-from ponder.envs.stack import Stack, turn_reader
 from ponder.errors import CloneError
 
 _PARTS = ("observation", "reward", "terminated flag", "truncated flag", "action mask", "mover")

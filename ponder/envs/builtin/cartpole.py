@@ -30,6 +30,7 @@ class CartPole(CompiledEnv):
     `info["solved"]` says whether the pole was still up at the time limit.
     """
 
+    __module__ = "ponder.envs.cartpole"  # The name that stored runs hold.
     metadata = {"render_modes": ["rgb_array"], "render_fps": 50}  # noqa: RUF012
 
     def __init__(self, max_episode_steps: int | None = 500, render_mode: str | None = None) -> None:

@@ -1,6 +1,5 @@
 """The random generators that an env holds, and the ones that planners lend it."""
 
-import random
 import types
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,8 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-GENERATOR_TYPES = (np.random.Generator, np.random.RandomState, random.Random)
-
+from ponder.envs.fingerprint import GENERATOR_TYPES
 
 MAX_DEPTH = 8
 # What is not searched for generators. A space's is for its user's samples, not for steps.

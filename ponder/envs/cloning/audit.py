@@ -14,10 +14,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from ponder.envs.cloning.snapshots.base import OwnMethods, Snapshot
 from ponder.envs.compiled import CompiledEnv
-from ponder.envs.fingerprint import fingerprint
-from ponder.envs.randomness import GENERATOR_TYPES
-from ponder.envs.snapshots.base import OwnMethods, Snapshot
+from ponder.envs.fingerprint import GENERATOR_TYPES, fingerprint
 from ponder.errors import CloneError
 
 # States of up to these sizes are cheap enough to check at every move, or at every step.

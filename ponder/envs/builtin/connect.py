@@ -150,7 +150,11 @@ def _with_rules(rules: Rules) -> type[Any]:
 class TicTacToe(_with_rules(Rules(3, 3, line=3, gravity=False))):  # type: ignore[misc]
     """Three in a line on 3 × 3 cells. An action is a cell, row by row."""
 
+    __module__ = "ponder.envs.connect"  # The name that stored runs hold.
+
 
 @gin.configurable
 class ConnectFour(_with_rules(Rules(6, 7, line=4, gravity=True))):  # type: ignore[misc]
     """Four in a line on 6 × 7 cells. An action drops a piece down a column."""
+
+    __module__ = "ponder.envs.connect"  # The name that stored runs hold.

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ponder.envs.snapshots.attributes import Attributes
-from ponder.envs.snapshots.base import Clock, Fields, Snapshot
-from ponder.envs.snapshots.physics import DataSnapshot, ModelSnapshot
+from ponder.envs.cloning.snapshots.attributes import Attributes
+from ponder.envs.cloning.snapshots.base import Clock, Fields, Snapshot
+from ponder.envs.cloning.snapshots.physics import DataSnapshot, ModelSnapshot
 from ponder.errors import CloneError
 
 

@@ -24,6 +24,7 @@ class MountainCar(CompiledEnv):
     The state is (position, velocity). `info["solved"]` says whether the flag is reached.
     """
 
+    __module__ = "ponder.envs.mountain_car"  # The name that stored runs hold.
     metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
 
     def __init__(self, max_episode_steps: int | None = 200, render_mode: str | None = None) -> None:

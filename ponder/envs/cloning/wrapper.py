@@ -10,14 +10,15 @@ from numpy.typing import NDArray
 
 from ponder.data.actions import actions_of
 from ponder.data.observations import ObservationStacker
-from ponder.envs import proof, randomness
+from ponder.envs.adapters.gym_adapter import GymAdapter, is_gym_env
+from ponder.envs.cloning import proof, randomness
+from ponder.envs.cloning.snapshots.base import Fields, Snapshot
+from ponder.envs.cloning.snapshots.registry import has_own_methods
+from ponder.envs.cloning.stack import Stack
 from ponder.envs.compiled import runs_compiled
-from ponder.envs.gym_adapter import GymAdapter, is_gym_env
+from ponder.envs.layers import find_hook, layers_of
 from ponder.envs.masks import legal_actions, reported_mask
 from ponder.envs.model_env import ModelEnv, checked_reset, checked_step
-from ponder.envs.snapshots.base import Fields, Snapshot
-from ponder.envs.snapshots.registry import has_own_methods
-from ponder.envs.stack import Stack, find_hook, layers_of
 from ponder.errors import CloneError
 
 

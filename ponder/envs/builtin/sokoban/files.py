@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ponder.envs.sokoban.board import MAX_SIZE, WALL, Board, as_text
-from ponder.envs.sokoban.rows import CELLS, LevelError, Line, read_boards
+from ponder.envs.builtin.sokoban.board import MAX_SIZE, WALL, Board, as_text
+from ponder.envs.builtin.sokoban.rows import CELLS, LevelError, Line, read_boards
 from ponder.errors import PonderError
 
 _SUFFIXES = (".txt", ".xsb", ".sok")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ponder._jit import inlined, kernel
-from ponder.envs.sokoban.board import BOX, GOAL, MOVES, PLAYER, WALL, Board
+from ponder.envs.builtin.sokoban.board import BOX, GOAL, MOVES, PLAYER, WALL, Board
 from ponder.errors import PonderError
 from ponder.streams import Stream, integer, uniform
 

@@ -25,6 +25,7 @@ class Pendulum(CompiledEnv):
     angular velocity). A step costs angle² + 0.1 velocity² + 0.001 torque².
     """
 
+    __module__ = "ponder.envs.pendulum"  # The name that stored runs hold.
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
 
     def __init__(self, max_episode_steps: int | None = 200, render_mode: str | None = None) -> None:

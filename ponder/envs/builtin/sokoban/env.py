@@ -10,11 +10,20 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from ponder.envs.builtin.sokoban import board as boards
+from ponder.envs.builtin.sokoban.board import (
+    BOX,
+    GOAL,
+    MAX_SIZE,
+    MOVES,
+    PLAYER,
+    REACHED,
+    WALL,
+    Board,
+)
+from ponder.envs.builtin.sokoban.files import read_sokoban_levels
+from ponder.envs.builtin.sokoban.generator import generate
 from ponder.envs.compiled import CompiledEnv
-from ponder.envs.sokoban import board as boards
-from ponder.envs.sokoban.board import BOX, GOAL, MAX_SIZE, MOVES, PLAYER, REACHED, WALL, Board
-from ponder.envs.sokoban.files import read_sokoban_levels
-from ponder.envs.sokoban.generator import generate
 from ponder.errors import PonderError, require_count, require_flag, require_range
 from ponder.streams import Stream
 
@@ -51,6 +60,7 @@ class Sokoban(CompiledEnv):
             could reach no goal on an empty board, or is stuck in a 2 × 2 block.
     """
 
+    __module__ = "ponder.envs.sokoban.env"  # The name that stored runs hold.
     metadata = {"render_modes": ["rgb_array", "ansi"], "render_fps": 6}  # noqa: RUF012
 
     def __init__(

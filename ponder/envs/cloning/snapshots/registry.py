@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ponder.envs.snapshots import simulators
-from ponder.envs.snapshots.attributes import Attributes, Extended
-from ponder.envs.snapshots.base import Clock, Fields, OwnMethods, Snapshot
-from ponder.envs.snapshots.replay import Replay
+from ponder.envs.cloning.snapshots import simulators
+from ponder.envs.cloning.snapshots.attributes import Attributes, Extended
+from ponder.envs.cloning.snapshots.base import Clock, Fields, OwnMethods, Snapshot
+from ponder.envs.cloning.snapshots.replay import Replay
 from ponder.errors import PonderError
 
 Factory = Callable[[Any], Snapshot]

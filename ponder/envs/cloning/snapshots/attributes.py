@@ -11,9 +11,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from ponder.envs.randomness import GENERATOR_TYPES
-from ponder.envs.snapshots.base import Snapshot
-from ponder.envs.snapshots.physics import physics_snapshot
+from ponder.envs.cloning.snapshots.base import Snapshot
+from ponder.envs.cloning.snapshots.physics import physics_snapshot
+from ponder.envs.fingerprint import GENERATOR_TYPES
 from ponder.errors import CloneError, PonderWarning
 
 _FRAMEWORK = {

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ponder.data.actions import DiscreteActions, drawable_actions
-from ponder.envs import proof, randomness
-from ponder.envs.cloning import Cloneable
+from ponder.envs.cloning import proof, randomness
+from ponder.envs.cloning.wrapper import Cloneable
 from ponder.envs.compiled import runs_compiled
+from ponder.envs.layers import turn_reader
 from ponder.envs.masks import MaskReader, empty_mask_error
-from ponder.envs.stack import turn_reader
 from ponder.errors import CloneError
 
 N_TRIALS, N_STEPS = 5, 100

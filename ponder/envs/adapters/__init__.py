@@ -1,0 +1,1 @@
+"""Other libraries' envs and games, presented as Gymnasium envs."""

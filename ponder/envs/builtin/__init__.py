@@ -1,0 +1,1 @@
+"""Ponder's own envs, all of them compiled."""

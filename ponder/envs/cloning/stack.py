@@ -1,0 +1,57 @@
+"""One snapshot for each layer of an env."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ponder.envs.cloning.snapshots.base import Clock, OwnMethods, Snapshot
+from ponder.envs.cloning.snapshots.registry import snapshot_for
+from ponder.envs.layers import class_that_steps, layers_of
+
+# Gymnasium's wrappers that may step the env inside them more or less than once.
+_UNEVEN = {"AtariPreprocessing", "Autoreset", "MaxAndSkipObservation", "RepeatAction"}
+
+
+class Stack:
+    """The snapshots that together hold an env's whole state, random generators apart.
+
+    Args:
+        constants: Attributes that the general route should leave alone.
+        chosen: Snapshots that are already made, by the `id` of their layer.
+
+    Attributes:
+        snapshots: One for each layer, down to the first that clones itself.
+        clocks: The step counters that advance once with each step of the whole env.
+    """
+
+    def __init__(
+        self, env: Any, constants: Sequence[str] = (), chosen: Mapping[int, Snapshot] | None = None
+    ) -> None:
+        self.layers = layers_of(env)
+        self.snapshots: list[Snapshot] = []
+        self.clocks: list[Clock] = []
+        one_to_one = True
+        for layer in self.layers:
+            snapshot = (chosen or {}).get(id(layer))
+            snapshot = snapshot or snapshot_for(layer, self.layers, constants)
+            self.snapshots.append(snapshot)
+            if snapshot.clock and one_to_one:
+                self.clocks.append(snapshot.clock)
+            one_to_one &= snapshot.bypassed or _steps_once(layer)
+            if isinstance(snapshot, OwnMethods):
+                break
+
+    def save(self) -> list[Any]:
+        """Save every layer."""
+        return [snapshot.save() for snapshot in self.snapshots]
+
+    def load(self, states: Sequence[Any]) -> None:
+        """Restore every layer."""
+        for snapshot, state in zip(self.snapshots, states, strict=True):
+            snapshot.load(state)
+
+
+def _steps_once(layer: Any) -> bool:
+    stepper = class_that_steps(layer)
+    package = stepper.__module__.partition(".")[0]
+    known = package in ("gymnasium", "gym", "minigrid", "ponder")
+    return known and stepper.__name__ not in _UNEVEN

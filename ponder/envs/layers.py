@@ -1,0 +1,76 @@
+"""An env seen as a stack of layers: its wrappers, outermost first, then the simulator."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+
+from ponder.errors import PonderError, require_range
+
+_TRANSPARENT = {
+    *("Wrapper", "ActionWrapper", "RewardWrapper", "NormalizeReward", "TimeLimit"),
+    *("OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "RecordVideo"),
+}
+_KEEP_REWARDS = (_TRANSPARENT - {"RewardWrapper", "NormalizeReward"}) | {"Cloneable", "_Duck"}
+_OTHER_WRAPPERS = {("gym.core", "Wrapper"), ("ponder.envs.gym_adapter", "GymAdapter")}
+
+
+def layers_of(env: Any) -> list[Any]:
+    """List an env's wrappers, outermost first, and then the env itself."""
+    layers = [env]
+    while _is_wrapper(layers[-1]):
+        layers.append(layers[-1].env)
+    return layers
+
+
+def find_hook(layers: Sequence[Any], name: str) -> Callable[..., Any] | None:
+    """Return the method of that name on the outermost layer that has one itself."""
+    for layer in layers:
+        if inspect.getattr_static(layer, name, None) is not None:
+            if not callable(hook := getattr(layer, name)):
+                raise PonderError(f"{type(layer).__name__}.{name} must be a method.")
+            return hook
+    return None
+
+
+def keeps_observations(layer: Any) -> bool:
+    """Tell whether a wrapper is known to pass observations on unchanged."""
+    stepper = class_that_steps(layer)
+    return stepper.__module__.startswith("gymnasium.") and stepper.__name__ in _TRANSPARENT
+
+
+def class_that_steps(layer: Any) -> type:
+    """Return the class that defines a layer's `step`."""
+    return next((cls for cls in type(layer).__mro__ if "step" in vars(cls)), object)
+
+
+def turn_reader(env: Any) -> Callable[[], int] | None:
+    """Return a function that gives the player to move, or None if `env` is for one player."""
+    if (to_play := find_hook(layers_of(env), "to_play")) is None:
+        return None
+
+    def read() -> int:
+        if (player := to_play()) not in (0, 1):
+            raise PonderError(f"to_play must return 0 or 1, not {player!r}.")
+        return int(player)
+
+    return read
+
+
+def max_return_of(env: Any) -> float:
+    """Return a game's `max_return`, or infinity if it has none or a wrapper may change it."""
+    for layer in layers_of(env):
+        if (bound := getattr(layer, "max_return", None)) is not None:
+            require_range("max_return", bound, 0)
+            return float(bound)
+        if type(layer).__name__ not in _KEEP_REWARDS:
+            break
+    return math.inf
+
+
+def _is_wrapper(layer: Any) -> bool:
+    return isinstance(layer, gymnasium.Wrapper) or any(
+        (cls.__module__, cls.__name__) in _OTHER_WRAPPERS for cls in type(layer).__mro__
+    )
