@@ -10,6 +10,7 @@ import numpy as np
 from numba.core.errors import NumbaError
 from numpy.typing import NDArray
 
+from ponder._capabilities import obstacle_to
 from ponder._jit import kernel, user_function
 from ponder.data.actions import Actions, actions_of
 from ponder.envs.model_env import ModelEnv
@@ -37,7 +38,15 @@ class CompiledEnv(ModelEnv):
         params: Constants for the static methods: a number, an array or a (named) tuple.
         max_episode_steps: The step at which an episode is truncated.
         render_mode: As in Gymnasium.
+
+    Attributes:
+        pure_step_info: True if `step_info` changes nothing and draws nothing, so that a stepper
+            may call it only at an episode's last step. A subclass with its own `step_info` has
+            it called at every step, unless that class sets this again.
     """
+
+    pure_step_info = True
+    _has_compiled_dynamics = True
 
     def __init__(
         self, params: Any = (), max_episode_steps: int | None = None, render_mode: str | None = None
@@ -199,6 +208,7 @@ class CompiledGame(CompiledEnv):
     """
 
     max_return: float | None = None
+    _has_compiled_dynamics = True
 
     @staticmethod
     @abc.abstractmethod
@@ -254,17 +264,4 @@ def _entry_points(env_class: type[CompiledEnv]) -> Dynamics:
 
 def runs_compiled(env: Any) -> bool:
     """Tell whether an env's compiled dynamics are the whole truth about it."""
-    methods = (
-        "step",
-        "action_masks",
-        "state_key",
-        "clone_state",
-        "restore_state",
-        "resample_hidden",
-        "to_play",
-    )
-    base = CompiledGame if isinstance(env, CompiledGame) else CompiledEnv
-    return isinstance(env, base) and all(
-        name not in vars(env) and getattr(type(env), name, None) is getattr(base, name, None)
-        for name in methods
-    )
+    return not obstacle_to("_has_compiled_dynamics", env)

@@ -38,7 +38,7 @@ class _Seat:
         self._env = GymAdapter(env) if is_gym_env(env) else env
         self._index = index
 
-    def run(self, method: str, *args: Any) -> Any:
+    def call(self, method: str, *args: Any) -> Any:
         """Call one of the methods below, and name this env in any error."""
         try:
             return getattr(self, method)(*args)
@@ -194,7 +194,7 @@ class ParallelWrapperDummy(_ParallelWrapper):
     def _call(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> list[Any]:
         # Copied, as they would be by a pipe: an env may change its action, and reuse its arrays.
         return [
-            copy.deepcopy(self._seats[index].run(method, *map(copy.deepcopy, args)))
+            copy.deepcopy(self._seats[index].call(method, *map(copy.deepcopy, args)))
             for index, args in arguments.items()
         ]
 
@@ -218,7 +218,7 @@ class ParallelWrapperSubProc(_ParallelWrapper):
     def _call(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> list[Any]:
         assert self._pool is not None
         calls = {index: (method, *args) for index, args in arguments.items()}
-        results = self._pool.call("run", calls, patient=True)
+        results = self._pool.call("call", calls, patient=True)
         return [results[index] for index in arguments]
 
     def _stop(self) -> None:

@@ -23,6 +23,8 @@ from ponder.models.compiled_steps import Choosing, batch_kernels_of, steps_of
 class CompiledModel(Model):
     """Steps the dynamics of a `CompiledEnv` without touching the env."""
 
+    _has_compiled_steps = True
+
     def __init__(self, envs: Sequence[Any], actions: Actions) -> None:
         super().__init__(envs, actions)
         if not all(map(runs_compiled, envs)):

@@ -4,6 +4,8 @@ from ponder.cli import main
 
 USERS_ENVS = """
 import random
+import gymnasium
+from ponder.envs import CartPole
 from tests.helpers import World, guess_coin
 
 class Coin(World):
@@ -21,6 +23,13 @@ class Forgetful(Coin):
 class Listed(Coin):
     def action_masks(self):
         return [1, 2]
+
+class Keyed(CartPole):
+    def state_key(self):
+        return self.state.round(2).tobytes()
+
+def clipped():
+    return gymnasium.wrappers.ClipReward(CartPole(), 0, 0.5)
 """
 
 
@@ -33,8 +42,10 @@ class Listed(Coin):
             ["route toy text", "exact yes", "stochastic no", 'from info["action_mask"]'],
         ),
         ("FrozenLake-v1", 0, ["stochastic yes", "see the whole state", "bytes", "masks none"]),
-        ("Blackjack-v1", 0, ["redrawn for planners"]),
+        ("Blackjack-v1", 0, ["redrawn for planners", "model cloned exact"]),
         ("ponder.envs:CartPole", 0, ["model compiled"]),
+        ("checked_envs:Keyed", 0, ["not compiled, because Keyed has its own state_key"]),
+        ("checked_envs:clipped", 0, ["not compiled, because it is wrapped in ClipReward exact"]),
         ("checked_envs:Coin", 0, ["route clone_state", "stochastic yes", "none bypasses"]),
         ("checked_envs:Leaky", 2, ["exact no", "global random, which bypasses np_random"]),
         ("checked_envs:Forgetful", 2, ["exact no", "another observation at step 1"]),

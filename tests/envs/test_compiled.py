@@ -7,7 +7,8 @@ import pytest
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 
-from ponder import agents, streams
+from ponder import agents, envs, streams
+from ponder._capabilities import obstacle_to
 from ponder.envs import CartPole, CompiledEnv, MountainCar
 from ponder.errors import CloneError, PonderError
 from ponder.models import ClonedModel, CompiledModel
@@ -105,6 +106,29 @@ def test_changed_rules_fall_back_to_the_cloned_model(env_class):
     assert first_move(agents.ShootingAgent(8, 1), env_class())[1]["qualities"][1] == -1
     with pytest.raises(PonderError, match="not wrapped"):
         first_move(agents.ShootingAgent(model_class=CompiledModel), env_class())
+
+
+@pytest.mark.parametrize(
+    "name", ["CartPole", "MountainCar", "Pendulum", "Sokoban", "TicTacToe", "ConnectFour"]
+)
+def test_a_subclass_keeps_what_is_declared_until_it_replaces_the_method(name):
+    class Renamed(getattr(envs, name)):
+        pass
+
+    class Informative(Renamed):
+        def step_info(self, terminated, truncated):
+            return {"steps": self.elapsed_steps}
+
+    class Declared(Informative):
+        pure_step_info = True
+
+    class Dealt(Renamed):
+        def resample_hidden(self, rng):
+            pass
+
+    made = [Renamed(), Informative(), Declared(), Dealt()]
+    assert [not obstacle_to("pure_step_info", env) for env in made] == [True, False, True, True]
+    assert [envs.cloneable(env) is env for env in made] == [True, True, True, False]
 
 
 def test_envs_with_other_params_are_not_planned_together():

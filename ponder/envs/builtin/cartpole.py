@@ -32,6 +32,7 @@ class CartPole(CompiledEnv):
 
     __module__ = "ponder.envs.cartpole"  # The name that stored runs hold.
     metadata = {"render_modes": ["rgb_array"], "render_fps": 50}  # noqa: RUF012
+    pure_step_info = True
 
     def __init__(self, max_episode_steps: int | None = 500, render_mode: str | None = None) -> None:
         super().__init__(max_episode_steps=max_episode_steps, render_mode=render_mode)

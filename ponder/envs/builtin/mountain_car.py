@@ -26,6 +26,7 @@ class MountainCar(CompiledEnv):
 
     __module__ = "ponder.envs.mountain_car"  # The name that stored runs hold.
     metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
+    pure_step_info = True
 
     def __init__(self, max_episode_steps: int | None = 200, render_mode: str | None = None) -> None:
         super().__init__(max_episode_steps=max_episode_steps, render_mode=render_mode)

@@ -7,11 +7,12 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ponder._capabilities import obstacle_to
 from ponder.data.actions import DiscreteActions, drawable_actions
 from ponder.envs.cloning import proof, randomness
 from ponder.envs.cloning.wrapper import Cloneable
-from ponder.envs.compiled import runs_compiled
-from ponder.envs.layers import turn_reader
+from ponder.envs.compiled import CompiledEnv, runs_compiled
+from ponder.envs.layers import layers_of, turn_reader
 from ponder.envs.masks import MaskReader, empty_mask_error
 from ponder.errors import CloneError
 
@@ -26,7 +27,7 @@ def describe(made: Any) -> Iterator[tuple[str, str]]:
     yield "snapshot route", snapshots[-1].route
     if wrappers := [f"{type(part.env).__name__} ({part.route})" for part in snapshots[:-1]]:
         yield "wrappers", ", ".join(wrappers)
-    yield "model", "compiled" if runs_compiled(made) else "cloned"
+    yield "model", _model(made)
     try:
         proof.prove(env.stack, env.latest, True, N_TRIALS, N_STEPS)
     except CloneError:
@@ -47,6 +48,17 @@ def describe(made: Any) -> Iterator[tuple[str, str]]:
     yield "snapshot size", _size(env)
     for topic, seconds in _costs(player).items():
         yield topic, f"{seconds * 1e6:,.1f} µs"
+
+
+def _model(env: Any) -> str:
+    *wrappers, simulator = layers_of(env)
+    if not isinstance(simulator, CompiledEnv):
+        return "cloned"
+    if runs_compiled(env):
+        return "compiled"
+    names = ", ".join(type(layer).__name__ for layer in wrappers[1:] or wrappers)
+    reason = obstacle_to("_has_compiled_dynamics", simulator) or f"it is wrapped in {names}"
+    return f"cloned, and not compiled, because {reason}"
 
 
 def _is_stochastic(env: Cloneable) -> bool:

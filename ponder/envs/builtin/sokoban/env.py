@@ -62,6 +62,7 @@ class Sokoban(CompiledEnv):
 
     __module__ = "ponder.envs.sokoban.env"  # The name that stored runs hold.
     metadata = {"render_modes": ["rgb_array", "ansi"], "render_fps": 6}  # noqa: RUF012
+    pure_step_info = True
 
     def __init__(
         self,
