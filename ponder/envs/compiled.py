@@ -156,6 +156,11 @@ class CompiledEnv(ModelEnv):
                 return None if row is None else self._observation()
         raise CloneError(f"This state is from another env: {type(self).__name__} did not save it.")
 
+    @property
+    def _allows_every_action(self) -> bool:
+        """Whether `action_masks` never clears a flag, so that `MaskReader` need not call it."""
+        return type(self).mask_actions is CompiledEnv.mask_actions and runs_compiled(self)
+
     @functools.cached_property
     def _actions(self) -> Actions:
         actions = actions_of(self.action_space)

@@ -13,7 +13,7 @@ from ponder.data.actions import Actions, SampledActions, drawable_actions
 from ponder.data.masks import Mask, allows_everything, empty_mask_error
 from ponder.data.observations import without_info
 from ponder.envs.fingerprint import fingerprint
-from ponder.envs.layers import find_hook, keeps_observations, layers_of
+from ponder.envs.layers import class_that_steps, find_hook, keeps_observations, layers_of
 from ponder.errors import PonderError, PonderWarning
 
 __all__ = ["MaskReader", "empty_mask_error", "legal_actions", "reported_mask", "warn_if_unseen"]
@@ -43,14 +43,16 @@ class MaskReader:
         own = [layer for layer, relay in zip(layers, relays, strict=True) if not relay]
         self.witness = layers[relays.index(True)] if any(relays) else None
         hooks = [find_hook([layer], "action_masks") for layer in own]
-        self.hook = next(filter(None, hooks), None)
+        self.hook: Any = next(filter(None, hooks), None)
         self.is_overridden = any(hooks[:-1])
+        is_blank = not self.is_overridden and getattr(own[-1], "_allows_every_action", False)
+        self._hook_can_mask = self.hook and not is_blank
         self._is_observed, self._hider = _find_observed_mask(own)
         # A wrapper that renumbers the actions hides the meaning of the masks inside it.
         self._renumberer = None
         for layer, hook in zip(own, hooks, strict=True):
-            if hook or _writes_its_own_steps(layer):
-                break
+            if hook or not class_that_steps(layer).__module__.startswith("gymnasium."):
+                break  # This layer may be the source of the masks.
             if (
                 isinstance(layer, gymnasium.ActionWrapper)
                 and type(layer).__name__ != "StickyAction"
@@ -77,7 +79,8 @@ class MaskReader:
     def read(self, observation: Any, reported: Any) -> Any:
         """Return the mask after a step whose `info["action_mask"]` was `reported`."""
         if self._is_plain and (reported is None or (self.witness and not self.hook)):
-            given = self.hook() if self.hook else reported  # The usual case: one source at most.
+            # The usual case: one source at most.
+            given = self.hook() if self._hook_can_mask else reported
             return None if given is None else self._actions.mask(given)
         if not (sources := self.sources(observation, reported)):
             if reported is not None and not self.hook:
@@ -169,8 +172,3 @@ def _find_observed_mask(layers: Sequence[Any]) -> tuple[bool, str | None]:
             hider = hider or type(layer).__name__
         inner = part
     return inner is not None and not hider, hider
-
-
-def _writes_its_own_steps(layer: Any) -> bool:
-    """Tell whether a layer may be the source of the masks in `info`."""
-    return not getattr(type(layer), "step", print).__module__.startswith("gymnasium.")

@@ -68,20 +68,15 @@ def checked_step(env: Any, action: Any) -> tuple[Any, Any, Any, Any, Any]:
     try:
         observation, reward, terminated, truncated, info = env.step(action)
     except ValueError as error:
-        if is_old_step(error):
-            raise old_step_error() from error
+        refuse_old_step(error)
         raise
     return observation, reward, terminated, truncated, info
 
 
-def is_old_step(error: Exception) -> bool:
-    """Tell whether a caller of `step`, which may be a wrapper, got four values from it."""
-    return type(error) is ValueError and "unpack (expected 5, got 4)" in str(error)
-
-
-def old_step_error() -> PonderError:
-    """Make the error for a `step` that gives four values."""
-    return _old_api_error("The env's step gives four values")
+def refuse_old_step(error: Exception) -> None:
+    """Explain `error` if a caller of `step`, which may be a wrapper, got four values from it."""
+    if type(error) is ValueError and "unpack (expected 5, got 4)" in str(error):
+        raise _old_api_error("The env's step gives four values") from error
 
 
 def _old_api_error(problem: str) -> PonderError:

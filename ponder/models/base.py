@@ -1,8 +1,8 @@
 """The interface between planners and whatever they look ahead in."""
 
 import abc
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,7 +102,7 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def imagine(
         self, seats: Ints, observations: Sequence[Any], steps_left: Sequence[int]
-    ) -> AbstractContextManager[Positions]:
+    ) -> contextlib.AbstractContextManager[Positions]:
         """Open the seats' real states to planning, and leave the envs as they were.
 
         Args:
@@ -151,6 +151,8 @@ class Model(abc.ABC):
         Rollout i takes the actions `plans[i]`, of shape [n, n_planned, ...], and then those
         of `policy`, or random legal ones. A random one also replaces a planned action that
         is illegal when its turn comes. `observe` asks for the last observations.
+
+        Here all rollouts are stepped side by side, so that a network can be asked in batches.
         """
         rngs, now = seeds.copy(), starts.take(rows)
         last = nested.map_leaves(np.copy, now.observations) if observe else None
@@ -181,10 +183,62 @@ class Model(abc.ABC):
                 nested.put(last, alive, now.observations)
         return result
 
+    def _blank(self, seats: Ints, depths: Ints, states: Any, observations: Nest) -> Positions:
+        """Make open positions with no reward, reached by no chance, whose masks are unfilled."""
+        n = len(seats)
+        masks, keys = np.empty((n, self.actions.n), bool), np.zeros(n, np.int64)
+        step = np.zeros(n), np.zeros(n, np.int8), np.zeros(n, bool), np.zeros(n, np.int8)
+        return Positions(seats, depths, states, observations, masks, keys, *step)
+
+
+def straight_rollout(
+    choose: Callable[[Any, Any, int], int],
+    take: Callable[[Any, int], tuple[float, bool, bool]],
+    mover: Callable[[Any], int],
+) -> Callable[[Any, Any, int, float], tuple[float, float]]:
+    """Make the loop that plays one rollout straight through, saving no state on the way.
+
+    It gives a return and a weight, as in `Rollouts`. It can be compiled if these three are.
+
+    Args:
+        choose: `(rollout, plan, depth)` gives an action's number, or -1 at a dead end.
+        take: `(rollout, number)` steps, and gives `(reward, terminated, truncated)`.
+        mover: `(rollout)` gives the player to move.
+    """
+
+    def play(rollout: Any, plan: Any, length: int, discount: float) -> tuple[float, float]:
+        total, weight, player = 0.0, 1.0, mover(rollout)
+        for depth in range(length):
+            number = choose(rollout, plan, depth)
+            if number < 0:
+                break
+            reward, terminated, truncated = take(rollout, number)
+            total += weight * reward
+            if terminated:
+                return total, 0.0
+            weight *= discount
+            if mover(rollout) != player:
+                player, weight = 1 - player, -weight
+            if truncated:
+                break
+        return total, weight
+
+    return play
+
 
 def max_batch_size(model: Model) -> int:
     """The most steps to take at once. Each brings a mask, so all of a state's would be actions²."""
     return MASK_BYTES_A_BATCH // max(model.actions.n, 1)
+
+
+@contextlib.contextmanager
+def errors_of(seat: int) -> Iterator[None]:
+    """Record that any error inside was caused by this seat's env."""
+    try:
+        yield
+    except Exception as error:
+        blame(error, seat)
+        raise
 
 
 def env_fault(problem: str, seat: int) -> BaseException:

@@ -3,14 +3,15 @@
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import gin
 import numpy as np
 from numpy.typing import NDArray
 
+from ponder._jit import kernel
 from ponder.data import nested
-from ponder.data.actions import Actions
+from ponder.data.actions import Actions, ContinuousActions
 from ponder.data.episodes import as_reward
 from ponder.data.observations import ObservationStacker, object_array, without_info
 from ponder.data.requests import Coroutine, returning
@@ -20,8 +21,8 @@ from ponder.envs.cloning.snapshots.registry import has_own_methods
 from ponder.envs.cloning.stack import Stack
 from ponder.envs.layers import keeps_observations, layers_of, turn_reader
 from ponder.envs.masks import MaskReader
-from ponder.envs.model_env import is_old_step, old_step_error
-from ponder.errors import PonderError, blame
+from ponder.envs.model_env import refuse_old_step
+from ponder.errors import PonderError
 from ponder.models.base import (
     OPEN,
     TERMINATED,
@@ -34,8 +35,10 @@ from ponder.models.base import (
     Rollouts,
     Seeds,
     env_fault,
+    errors_of,
+    straight_rollout,
 )
-from ponder.streams import legal_action, new_seed
+from ponder.streams import Stream, fill_point, legal_action, new_seed
 
 
 class _Seat:
@@ -48,14 +51,8 @@ class _Seat:
         self.masks = MaskReader(layers := layers_of(env), actions)
         self.to_play = turn_reader(env)
         # The layer that knows the real observation, unless a wrapper outside it changes that.
-        source = next(
-            layer
-            for layer in layers
-            if isinstance(layer, Cloneable)
-            or has_own_methods(layer)
-            or not keeps_observations(layer)
-        )
-        self._source = source if isinstance(source, Cloneable) or has_own_methods(source) else None
+        source = next(one for one in layers if has_own_methods(one) or not keeps_observations(one))
+        self._source = source if has_own_methods(source) else None
         self._sees_real_masks = self.masks.witness in (None, env) or self.masks.hook
 
     def root(self, state: Any, given_observation: Any) -> tuple[Any, Any]:
@@ -92,11 +89,8 @@ class ClonedModel(Model):
         super().__init__(envs, actions)
         self._seats = []
         for seat, env in enumerate(envs):
-            try:
+            with errors_of(seat):
                 self._seats.append(_Seat(env, actions))
-            except Exception as error:
-                blame(error, seat)
-                raise
         self._stacker = ObservationStacker(self.observation_space)
         self._all_legal = np.ones(actions.n, bool)
 
@@ -108,17 +102,14 @@ class ClonedModel(Model):
             rows = []
             for index, given, left in zip(seats.tolist(), observations, steps_left, strict=True):
                 seat = self._seats[index]
-                try:
+                with errors_of(index):
                     if isinstance(seat.env, Cloneable):
                         seat.env.prove()
                     state = seat.mind.enter()
-                    exits.callback(self._leave, index)
+                    exits.callback(errors_of(index)(seat.mind.leave))
                     observation, mask = seat.root(state, given)
                     key = seat.mind.key(state)
                     player = seat.to_play() if seat.to_play else 0
-                except Exception as error:
-                    blame(error, index)
-                    raise
                 self.horizons[index] = max(1, min(left, seat.mind.steps_left))
                 observation = self._stacker.copy(observation)
                 rows.append((state, observation, mask, key, 0.0, OPEN, False, player))
@@ -154,7 +145,9 @@ class ClonedModel(Model):
                 player = seat.to_play() if seat.to_play and not ended else 0
                 rows.append((state, observation, mask, key, reward, status, drew, player))
         except Exception as error:
-            _raise_in_seat(error, index)
+            with errors_of(index):
+                refuse_old_step(error)
+                raise
         return returning(self._positions(seats, depths + 1, rows))
 
     def roll_out(
@@ -171,15 +164,48 @@ class ClonedModel(Model):
         if policy:
             return super().roll_out(starts, rows, plans, length, discount, seeds, policy, observe)
         lengths = np.minimum(self.steps_left(starts), length).tolist()
-        results = []
+        decode, all_legal = self.actions.decode, self._all_legal
+        box = self.actions if isinstance(self.actions, ContinuousActions) else None
+        # The rollout in hand. Closures read these faster than methods would read attributes.
+        action: Any
+        observation: Any
+        mask: Any
+        player: int
+
+        def choose(seat: _Seat, plan: list[Any], depth: int) -> int:
+            nonlocal action
+            if depth < len(plan) and (box or mask[plan[depth]]):
+                action, seed = plan[depth], new_seed(stream)
+            elif box:
+                fill_point(stream, box.low, box.high, action := box.blank())
+                seed = new_seed(stream)
+            else:
+                action, seed = _draw_action_and_seed(stream, mask)
+            if depth == 0:
+                seat.mind.load(starts.states[row], starts.depths.item(row), int(seed))
+            return 0 if box else action
+
+        def take(seat: _Seat, number: int) -> tuple[float, bool, bool]:
+            nonlocal observation, mask, player
+            observation, reward, terminated, truncated, info = seat.mind.head.step(decode(action))
+            if seat.to_play and not terminated:
+                player = seat.to_play()
+            if not (terminated or truncated) and (mask := seat.mask(observation, info)) is None:
+                mask = all_legal
+            return as_reward(reward), terminated, truncated
+
+        play, results = straight_rollout(choose, take, lambda seat: player), []
         for row, plan, seed in zip(rows.tolist(), plans, seeds, strict=True):
+            stream, mask, player = np.array([seed]), starts.masks[row], starts.players.item(row)
+            observation = nested.take(starts.observations, row) if observe else None
+            seat = starts.seats.item(row)
             try:
-                total, weight, last = self._play(
-                    starts, row, plan.tolist(), lengths[row], discount, np.array([seed])
-                )
-                results.append((total, weight, self._stacker.copy(last) if observe else 0))
+                total, weight = play(self._seats[seat], plan.tolist(), lengths[row], discount)
+                results.append((total, weight, self._stacker.copy(observation) if observe else 0))
             except Exception as error:
-                _raise_in_seat(error, starts.seats[row])
+                with errors_of(seat):
+                    refuse_old_step(error)
+                    raise
         returns, weights, observations = zip(*results, strict=True)
         batch = self._stacker.stack(observations) if observe else None
         result = Rollouts(np.array(returns), np.array(weights), batch)
@@ -193,50 +219,6 @@ class ClonedModel(Model):
             observation = nested.take(positions.observations, row)
             seat.env.latest = observation, self.actions.as_joint(positions.masks[row])
         return seat.env
-
-    def _leave(self, seat: int) -> None:
-        try:
-            self._seats[seat].mind.leave()
-        except Exception as error:
-            blame(error, seat)
-            raise
-
-    def _play(
-        self,
-        starts: Positions,
-        row: int,
-        plan: list[Any],
-        length: int,
-        discount: float,
-        stream: Seeds,
-    ) -> tuple[float, float, Any]:
-        """Play one rollout straight through, with no snapshots on the way."""
-        seat = self._seats[starts.seats[row]]
-        mind = seat.mind
-        observation = nested.take(starts.observations, row)
-        mask: Any = starts.masks[row]
-        player = starts.players[row]
-        total, weight, continuous = 0.0, 1.0, self.actions.is_continuous
-        for depth in range(length):
-            if depth < len(plan) and (continuous or mask[plan[depth]]):
-                action = plan[depth]
-            elif continuous:
-                (action,) = self.actions.draw(stream, np.zeros(1, np.int64), None)
-            elif (action := legal_action(stream, mask)) < 0:
-                break
-            seed = new_seed(stream)
-            if depth == 0:
-                mind.load(starts.states[row], int(starts.depths[row]), seed)
-            observation, reward, ended, cut, info = mind.head.step(self.actions.decode(action))
-            total += weight * as_reward(reward)
-            weight *= 0.0 if ended else discount
-            if seat.to_play and not ended and seat.to_play() != player:
-                player, weight = 1 - player, -weight
-            if ended or cut:
-                break
-            if (mask := seat.mask(observation, info)) is None:
-                mask = self._all_legal
-        return total, weight, observation
 
     def _positions(self, seats: Ints, depths: Ints, rows: list[Any]) -> Positions:
         states, observations, given, keys, rewards, status, drew, players = zip(*rows, strict=True)
@@ -260,11 +242,10 @@ class ClonedModel(Model):
         return positions
 
 
-def _raise_in_seat(error: Exception, seat: int) -> NoReturn:
-    """Raise the error of an imagined step, blamed on its env."""
-    if is_old_step(error):
-        raise blame(old_step_error(), seat) from error
-    raise blame(error, seat)
+@kernel
+def _draw_action_and_seed(stream: Stream, mask: NDArray[np.bool_]) -> tuple[int, np.uint64]:
+    """Make both draws in one call, because a call from Python costs more than they do."""
+    return legal_action(stream, mask), new_seed(stream)
 
 
 def _check(seats: Ints, rewards: Floats, observations: Any) -> None:

@@ -13,7 +13,7 @@ from ponder.data.actions import Actions, ContinuousActions
 from ponder.data.requests import Coroutine, returning
 from ponder.envs.cloning.imagination import Imagination
 from ponder.envs.cloning.stack import Stack
-from ponder.envs.compiled import CompiledEnv, runs_compiled
+from ponder.envs.compiled import runs_compiled
 from ponder.errors import PonderError
 from ponder.models.base import Ints, Model, Policy, Positions, Rollouts, Seeds, env_fault
 from ponder.models.compiled_steps import Choosing, batch_kernels_of, steps_of
@@ -52,8 +52,12 @@ class CompiledModel(Model):
     ) -> Iterator[Positions]:
         envs = [self.envs[seat] for seat in seats.tolist()]
         self.params = envs[0].params
-        if any(env.params is not self.params for env in envs):
-            self._require_equal_params(envs)
+        are_shared = all(env.params is self.params for env in envs)
+        if not are_shared and len({pickle.dumps(env.params) for env in envs}) > 1:
+            raise PonderError(
+                "The params of a CompiledEnv are constants, but these changed after the "
+                "env was made. Keep what varies between episodes in the state."
+            )
         self.horizons[seats] = [
             left
             if env.max_episode_steps is None
@@ -64,7 +68,7 @@ class CompiledModel(Model):
         if any(env.state.dtype != states.dtype for env in envs):
             raise PonderError(f"{type(envs[0]).__name__}'s states must all have one dtype.")
         roots = self.blank(seats, np.zeros(len(seats), np.int64), states)
-        self._check(self.kernels.describe(self.params, roots[2:]), roots)
+        _check(self.kernels.describe(self.params, roots[2:]), seats)
         try:
             yield roots
         finally:
@@ -83,8 +87,7 @@ class CompiledModel(Model):
         reached = self.blank(seats, depths + 1, states.copy())
         if self.actions.is_continuous:  # The dynamics may rescale their action in place.
             actions = actions.copy()
-        fault = self.kernels.step(self.params, actions, seeds.copy(), reached[2:])
-        self._check(fault, reached)
+        _check(self.kernels.step(self.params, actions, seeds.copy(), reached[2:]), seats)
         return returning(reached)
 
     def roll_out(
@@ -113,8 +116,7 @@ class CompiledModel(Model):
             self._choosing,
             *result,
         )
-        if row >= 0:
-            raise env_fault("NaN or an infinite reward", starts.seats[rows[row]])
+        _check(row, starts.seats[rows])
         return returning(result)
 
     def lend(self, positions: Positions, row: int, seed: int) -> Any:
@@ -128,33 +130,15 @@ class CompiledModel(Model):
         env.state = positions.states[row]
         return env
 
-    def _require_equal_params(self, envs: Sequence[CompiledEnv]) -> None:
-        if len({pickle.dumps(env.params) for env in envs}) > 1:
-            raise PonderError(
-                "The params of a CompiledEnv are constants, but these changed after the "
-                "env was made. Keep what varies between episodes in the state."
-            )
-
     def blank(self, seats: Ints, depths: Ints, states: NDArray[Any]) -> Positions:
         """Allocate positions around `states`, for the kernels to fill."""
-        n = len(seats)
-        return Positions(
-            seats,
-            depths,
-            states,
-            self._blank_observations(n),
-            np.empty((n, self.actions.n), bool),
-            np.empty(n, np.int64),
-            np.zeros(n),
-            np.zeros(n, np.int8),
-            np.zeros(n, bool),
-            np.zeros(n, np.int8),
-        )
+        return self._blank(seats, depths, states, self._blank_observations(len(seats)))
 
     def _blank_observations(self, n: int) -> NDArray[Any]:
         return np.zeros((n, *self._observation_shape), self._observation_dtype)
 
-    @staticmethod
-    def _check(row: int, positions: Positions) -> None:
-        if row >= 0:
-            raise env_fault("NaN or an infinite reward", positions.seats[row])
+
+def _check(row: int, seats: Ints) -> None:
+    """Raise if a kernel returned the row of an unusable number."""
+    if row >= 0:
+        raise env_fault("NaN or an infinite reward", seats[row])

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from ponder._jit import inlined, kernel
 from ponder.envs.compiled import CompiledEnv, dynamics_of
-from ponder.models.base import OPEN, TERMINATED, Floats, Ints, Seeds
+from ponder.models.base import OPEN, TERMINATED, Floats, Ints, Seeds, straight_rollout
 from ponder.models.keys import hash_row
 from ponder.streams import Stream, fill_point, legal_action, new_seed
 
 
 class Choosing(NamedTuple):
-    """Room to choose an action in: a mask to fill, or a point to draw from a box."""
+    """Buffers for choosing an action: a mask to fill, or a point to draw from a box."""
 
     mask: NDArray[np.bool_]  # [n_actions]
     point: NDArray[Any]  # [action_size]
@@ -30,8 +30,7 @@ class Steps(NamedTuple):
     Attributes:
         take: `(state, number, point, params, stream)`, as `transition`. A discrete action is
             the number, and a continuous one the point.
-        roll_out: Plays on from a state, in place. Returns the discounted return, and the
-            weight of the last state's value.
+        roll_out: Plays a `straight_rollout` on from a state, in place.
     """
 
     take: Callable[..., tuple[float, bool]]
@@ -83,21 +82,34 @@ def steps_of(env_class: type[CompiledEnv], continuous: bool) -> Steps:
     def take_point(state: Any, number: int, point: Any, params: Any, stream: Stream) -> Any:
         return transition(state, point, params, stream)
 
-    def next_number(state: Any, params: Any, plan: Any, depth: int, rng: Stream, room: Any) -> int:
-        fill_mask(state, params, room.mask)
-        if plan is not None and depth < len(plan) and room.mask[plan[depth]]:
+    # A rollout is the tuple (state, params, stream, step_stream, choosing).
+    def choose_number(rollout: Any, plan: Any, depth: int) -> int:
+        state, params, stream, _, choosing = rollout
+        fill_mask(state, params, choosing.mask)
+        if plan is not None and depth < len(plan) and choosing.mask[plan[depth]]:
             return plan[depth]
-        return legal_action(rng, room.mask)
+        return legal_action(stream, choosing.mask)
 
-    def next_point(state: Any, params: Any, plan: Any, depth: int, rng: Stream, room: Any) -> int:
+    def choose_point(rollout: Any, plan: Any, depth: int) -> int:
+        _, _, stream, _, choosing = rollout
         if plan is not None and depth < len(plan):
-            copy_row(plan[depth], room.point)
+            copy_row(plan[depth], choosing.point)
         else:
-            fill_point(rng, room.low, room.high, room.point)
+            fill_point(stream, choosing.low, choosing.high, choosing.point)
         return 0
 
+    def take_chosen(rollout: Any, number: int) -> tuple[float, bool, bool]:
+        state, params, stream, step_stream, choosing = rollout
+        step_stream[0] = new_seed(stream)
+        reward, terminated = take(state, number, choosing.point, params, step_stream)
+        return reward, terminated, False
+
+    def mover(rollout: Any) -> int:
+        return player_to_move(rollout[0], rollout[1])
+
     take = inlined(take_point if continuous else take_number)
-    next_action = inlined(next_point if continuous else next_number)
+    choose = inlined(choose_point if continuous else choose_number)
+    play = inlined(straight_rollout(choose, inlined(take_chosen), inlined(mover)))
 
     @inlined
     def roll_out(
@@ -108,22 +120,9 @@ def steps_of(env_class: type[CompiledEnv], continuous: bool) -> Steps:
         discount: float,
         stream: Stream,
         step_stream: Stream,
-        room: Choosing,
+        choosing: Choosing,
     ) -> tuple[float, float]:
-        total, weight, player = 0.0, 1.0, player_to_move(state, params)
-        for depth in range(length):
-            number = next_action(state, params, plan, depth, stream, room)
-            if number < 0:
-                break
-            step_stream[0] = new_seed(stream)
-            reward, ended = take(state, number, room.point, params, step_stream)
-            total += weight * reward
-            weight *= discount
-            if ended:
-                return total, 0.0
-            if player_to_move(state, params) != player:
-                player, weight = 1 - player, -weight
-        return total, weight
+        return play((state, params, stream, step_stream, choosing), plan, length, discount)
 
     return Steps(take, observe, fill_mask, player_to_move, roll_out)
 
@@ -167,14 +166,14 @@ def batch_kernels_of(env_class: type[CompiledEnv], continuous: bool) -> BatchKer
         discount: float,
         seeds: Seeds,
         step_stream: Seeds,
-        room: Choosing,
+        choosing: Choosing,
         *result: Any,
     ) -> int:
         returns, weights, observations = result
         for row in range(len(states)):
             state, stream = states[row], seeds[row : row + 1]
             returns[row], weights[row] = roll_out_one(
-                state, params, plans[row], lengths[row], discount, stream, step_stream, room
+                state, params, plans[row], lengths[row], discount, stream, step_stream, choosing
             )
             if len(observations):
                 observe(state, params, observations[row : row + 1].reshape(-1))

@@ -15,8 +15,8 @@ from ponder.data.outputs import read_output
 from ponder.data.requests import Coroutine, Request, RequestType
 from ponder.envs.layers import layers_of
 from ponder.envs.masks import MaskReader
-from ponder.errors import PonderError, blame
-from ponder.models.base import Floats, Ints, Model, Positions
+from ponder.errors import PonderError
+from ponder.models.base import Floats, Ints, Model, Positions, errors_of
 from ponder.models.keys import hash_rows
 
 
@@ -60,12 +60,9 @@ class LearnedModel(Model):
         roots = self._positions(seats, np.zeros_like(seats), np.empty((len(seats), 0)), batch)
         for row, (seat, observation) in enumerate(zip(seats, observations, strict=True)):
             env = self.envs[seat]
-            try:
+            with errors_of(seat):
                 is_real = not isinstance(env, StandInEnv)
                 mask = self._masks[seat].current(observation) if is_real else env.mask
-            except Exception as error:
-                blame(error, seat)
-                raise
             if mask is not None:
                 roots.masks[row] = mask.ravel()
         yield roots
@@ -78,20 +75,12 @@ class LearnedModel(Model):
         observations: Any,
         keyed: bool = False,
     ) -> Positions:
-        """Make open positions with no reward, reached by no chance."""
-        n = len(seats)
-        return Positions(
-            seats,
-            depths,
-            states,
-            observations,
-            np.ones((n, self.actions.n), bool),
-            hash_rows(states) if keyed else np.zeros(n, np.int64),
-            np.zeros(n),
-            np.zeros(n, np.int8),
-            np.zeros(n, bool),
-            np.zeros(n, np.int8),
-        )
+        """Make open positions in which every action is legal."""
+        positions = self._blank(seats, depths, states, observations)
+        positions.masks.fill(True)
+        if keyed:
+            positions.keys[:] = hash_rows(states)
+        return positions
 
     def _predict(self, inputs: dict[str, Any], seats: Ints) -> Coroutine[dict[str, Floats]]:
         output = yield Request(RequestType.MODEL_PREDICTION, inputs)

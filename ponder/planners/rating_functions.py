@@ -16,11 +16,11 @@ from ponder.data.observations import ObservationStacker
 from ponder.data.outputs import read_output
 from ponder.data.requests import Coroutine, gather, returning
 from ponder.data.signatures import VALUE, TensorSignature
-from ponder.envs.layers import turn_reader
-from ponder.envs.masks import legal_actions
+from ponder.envs.layers import layers_of, turn_reader
+from ponder.envs.masks import MaskReader, legal_actions
 from ponder.envs.model_env import checked_step
-from ponder.errors import PonderError, blame
-from ponder.models.base import Floats, Model, Positions, Seeds
+from ponder.errors import PonderError
+from ponder.models.base import Floats, Model, Positions, Seeds, errors_of, straight_rollout
 from ponder.planners.raters import LeafValueRater, NewLeafRater, Ratings
 
 RatingFunction = Callable[[Any, Any, float], Coroutine[Any]]
@@ -44,18 +44,23 @@ def rate_new_leaves_with_rollouts(
     actions = DiscreteActions(env.action_space)
     rng = np.random.default_rng(seed)
     qualities = np.zeros(actions.n)
-    leaf, side = env.clone_state(), _side_reader(env)
-    for first in np.flatnonzero(legal_actions(env, actions)):
-        action = first
-        for step in range(rollout_time_limit):
-            weight = side() * discount**step
-            _, reward, terminated, truncated, _ = checked_step(env, actions.decode(int(action)))
-            qualities[first] += weight * as_reward(reward)
-            if terminated or truncated:
-                break
-            if not len(legal := np.flatnonzero(legal_actions(env, actions))):
-                break
-            action = legal[rng.integers(len(legal))]
+    leaf, masks, to_play = env.clone_state(), MaskReader(layers_of(env), actions), turn_reader(env)
+
+    def take(chosen: list[int], action: int) -> tuple[float, bool, bool]:
+        """Step, and choose the next action. The rollout is the list of those chosen so far."""
+        _, reward, terminated, truncated, _ = checked_step(env, actions.decode(action))
+        # Seeded runs depend on this power, which rounds unlike the loop's running product.
+        reward = as_reward(reward) * discount ** (len(chosen) - 1)
+        if not (terminated or truncated):
+            legal = range(actions.n) if (mask := masks.current()) is None else mask.nonzero()[0]
+            chosen.append(int(legal[rng.integers(len(legal))]) if len(legal) else -1)
+        return reward, terminated, truncated
+
+    play = straight_rollout(
+        lambda chosen, plan, depth: chosen[depth], take, lambda _: to_play() if to_play else 0
+    )
+    for first in np.flatnonzero(masks.legal()).tolist():
+        qualities[first], _ = play([first], None, rollout_time_limit, 1.0)
         env.restore_state(leaf)
     return (yield from returning(qualities))
 
@@ -69,26 +74,20 @@ def rate_new_leaves_with_value_network(
     stacker = ObservationStacker(getattr(env, "observation_space", None))
     qualities = np.zeros(actions.n)
     children, sides = {}, []
-    leaf, side = env.clone_state(), _side_reader(env)
+    leaf, to_play = env.clone_state(), turn_reader(env) or (lambda: 0)
+    mover = to_play()
     for action in np.flatnonzero(legal_actions(env, actions)).tolist():
         child, reward, terminated, _, _ = checked_step(env, actions.decode(action))
         qualities[action] = as_reward(reward)
         if not terminated:
             children[action] = stacker.copy(child)
-            sides.append(side())
+            sides.append(1 if to_play() == mover else -1)
         env.restore_state(leaf)
     if children:
         output = yield stacker.stack(list(children.values()))
         values = read_output(output, VALUE, np.zeros(len(children), np.int64))
         qualities[list(children)] += discount * values[:, 0] * sides
     return qualities
-
-
-def _side_reader(env: Any) -> Callable[[], int]:
-    """Return a function that gives 1 while the present mover is to move, and else -1."""
-    to_play = turn_reader(env) or (lambda: 0)
-    mover = to_play()
-    return lambda: 1 if to_play() == mover else -1
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -114,7 +113,7 @@ class FunctionRater(NewLeafRater):
         self, leaf: Positions, model: Model, discount: float, seed: int
     ) -> Coroutine[Floats]:
         shape = leaf.masks.shape
-        try:
+        with errors_of(leaf.seats[0]):
             if model.steps_left(leaf)[0] == 0:
                 if self._is(rate_new_leaves_with_rollouts):
                     return np.zeros(shape)
@@ -138,9 +137,6 @@ class FunctionRater(NewLeafRater):
                 qualities[~leaf.masks] = 0.0
             signature = TensorSignature(shape[1:])
             return read_output(qualities, signature, leaf.seats, "rate_new_leaves_fn")
-        except Exception as error:
-            blame(error, leaf.seats[0])
-            raise
 
     def _is(self, built_in: RatingFunction) -> bool:
         function = inspect.unwrap(self.function)

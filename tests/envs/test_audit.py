@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from ponder import agents, envs
 from ponder.batch_steppers import LocalBatchStepper
-from ponder.envs import audit
+from ponder.envs.cloning import audit
 from ponder.errors import CloneError
 from tests.helpers import first_move, solve
 

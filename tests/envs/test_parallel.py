@@ -185,5 +185,5 @@ def test_an_env_cannot_change_the_callers_action_and_the_old_api_is_explained(wr
         with pytest.raises(EpisodeError, match=r"env 0: PonderError: .*step gives four values"):
             wrapper.step([np.zeros(1)])
         wrapper.seed([1])
-        with pytest.raises(EpisodeError, match="PonderError: Rescaling must follow Gymnasium"):
+        with pytest.raises(EpisodeError, match=r"PonderError: .*must follow Gymnasium"):
             wrapper.reset()

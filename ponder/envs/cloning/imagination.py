@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -72,7 +72,7 @@ class Imagination:
     def enter(self) -> Any:
         """Put the real state aside, and return it as an imagined one."""
         self._own = randomness.find_generators(self._stack.layers)
-        self._lent = self._lend(self._own)
+        self._lent = [own._replace(generator=self.draws.like(own.generator)) for own in self._own]
         # A snapshot may copy or rewind the generators that it covers, so idle copies stand
         # in for those meanwhile. Keys then hold no trace of the RNG, either.
         covered = [slot for slot in self._own if self._clones_itself or len(slot.path) > 1]
@@ -157,9 +157,6 @@ class Imagination:
             return fingerprint(self._keys[0](state[0]))
         keys = [key(part) for key, part in zip(self._keys, state, strict=False)]
         return fingerprint(tuple(keys))
-
-    def _lend(self, slots: Sequence[Slot]) -> list[Slot]:
-        return [slot._replace(generator=self.draws.like(slot.generator)) for slot in slots]
 
     def _idle_copy(self, slot: Slot) -> Slot:
         place = (id(slot.owner), slot.path)

@@ -147,7 +147,7 @@ def cloneable(env: Any, constants: Sequence[str] = ()) -> Any:
 def plannable(env: Any) -> Any:
     """Return what a planner should clone for `env`: itself, or a `Cloneable` over it."""
     layers = layers_of(env)
-    if isinstance(env, Cloneable) or has_own_methods(env):
+    if has_own_methods(env):
         return env
     if any(map(has_own_methods, layers)):
         return cloneable(env)

@@ -107,7 +107,7 @@ def _add_squares(rows: NDArray[Any], partners: Ints, weight: float, squares: Flo
 
 @kernel
 def _draw_living(alive: Flags, streams: Seeds, seats: Ints, living: Ints, draws: Ints) -> None:
-    """Fill `draws` [n_draws, n_swarms, n_walkers]. `living` is room for one swarm's indices."""
+    """Fill `draws` [n_draws, n_swarms, n_walkers]. `living` buffers one swarm's indices."""
     n_walkers = alive.shape[1]
     for swarm in range(len(alive)):
         stream, n_living = streams[seats[swarm] : seats[swarm] + 1], 0

@@ -16,8 +16,8 @@ SYMBOLS = {" ": 0, "#": WALL, ".": GOAL, "$": BOX, "*": BOX | GOAL, "@": PLAYER,
 
 
 @kernel
-def flood(board: Board, sources: int, room: int) -> None:
-    """Flag as REACHED what can be got to from `sources`, with `room` open cells for each step.
+def flood(board: Board, sources: int, clearance: int) -> None:
+    """Flag as REACHED what can be got to from `sources`, with `clearance` open cells a step.
 
     The player needs 1. A box that is pulled away from its goal needs 2, so that finds the cells
     from which a box can be pushed to one.
@@ -33,7 +33,7 @@ def flood(board: Board, sources: int, room: int) -> None:
                 board[row, column] |= REACHED
                 for down, right in MOVES:
                     y, x = row + down, column + right
-                    far_y, far_x = row + room * down, column + room * right
+                    far_y, far_x = row + clearance * down, column + clearance * right
                     inside = 0 <= far_y < height and 0 <= far_x < width
                     if inside and not (
                         board[y, x] & (WALL | REACHED) or board[far_y, far_x] & WALL

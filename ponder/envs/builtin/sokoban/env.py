@@ -11,16 +11,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from ponder.envs.builtin.sokoban import board as boards
-from ponder.envs.builtin.sokoban.board import (
-    BOX,
-    GOAL,
-    MAX_SIZE,
-    MOVES,
-    PLAYER,
-    REACHED,
-    WALL,
-    Board,
-)
+from ponder.envs.builtin.sokoban.board import BOX, GOAL, MOVES, PLAYER, REACHED, WALL, Board
 from ponder.envs.builtin.sokoban.files import read_sokoban_levels
 from ponder.envs.builtin.sokoban.generator import generate
 from ponder.envs.compiled import CompiledEnv
@@ -212,7 +203,7 @@ def _checked_size(size: Any, levels: Any) -> tuple[int, int]:
             raise PonderError(f"size must be (height, width), not {size!r}.")
         for length in size:
             require_count("Each of size", length)
-            require_range("Each of size", length, 5, MAX_SIZE)
+            require_range("Each of size", length, 5, boards.MAX_SIZE)
         return int(size[0]), int(size[1])
     try:
         heights, widths = zip(*{level.shape for level in levels}, strict=True)

@@ -13,7 +13,7 @@ from ponder.errors import CloneError
 
 def classic_control(env: Any) -> Snapshot:
     """CartPole, Acrobot, both mountain cars and Pendulum."""
-    extras = _present(env, "steps_beyond_terminated")
+    extras = ("steps_beyond_terminated",) if hasattr(env, "steps_beyond_terminated") else ()
     if type(env).__module__.endswith("pendulum"):
         extras = ("last_u",)
     return Fields(env, "classic control", ("state",), extras)
@@ -119,7 +119,3 @@ def minigrid(env: Any, layers: Sequence[Any], constants: Sequence[str]) -> Snaps
     if type(env).__module__.startswith("minigrid."):
         snapshot.clock = Clock(env, "step_count", "max_steps")
     return snapshot
-
-
-def _present(env: Any, *names: str) -> tuple[str, ...]:
-    return tuple(name for name in names if hasattr(env, name))
