@@ -45,8 +45,8 @@ class MaskReader:
         hooks = [find_hook([layer], "action_masks") for layer in own]
         self.hook: Any = next(filter(None, hooks), None)
         self.is_overridden = any(hooks[:-1])
-        is_blank = not self.is_overridden and getattr(own[-1], "_allows_every_action", False)
-        self._hook_can_mask = self.hook and not is_blank
+        is_blank = hasattr(type(own[-1]), "_allows_every_action") and own[-1]._allows_every_action
+        self._hook_can_mask = self.is_overridden or (self.hook and not is_blank)
         self._is_observed, self._hider = _find_observed_mask(own)
         # A wrapper that renumbers the actions hides the meaning of the masks inside it.
         self._renumberer = None

@@ -106,7 +106,7 @@ class ClonedModel(Model):
                     if isinstance(seat.env, Cloneable):
                         seat.env.prove()
                     state = seat.mind.enter()
-                    exits.callback(errors_of(index)(seat.mind.leave))
+                    exits.callback(self._leave, index)
                     observation, mask = seat.root(state, given)
                     key = seat.mind.key(state)
                     player = seat.to_play() if seat.to_play else 0
@@ -219,6 +219,10 @@ class ClonedModel(Model):
             observation = nested.take(positions.observations, row)
             seat.env.latest = observation, self.actions.as_joint(positions.masks[row])
         return seat.env
+
+    def _leave(self, seat: int) -> None:
+        with errors_of(seat):
+            self._seats[seat].mind.leave()
 
     def _positions(self, seats: Ints, depths: Ints, rows: list[Any]) -> Positions:
         states, observations, given, keys, rewards, status, drew, players = zip(*rows, strict=True)

@@ -44,6 +44,7 @@ def clipped():
         ("FrozenLake-v1", 0, ["stochastic yes", "see the whole state", "bytes", "masks none"]),
         ("Blackjack-v1", 0, ["redrawn for planners", "model cloned exact"]),
         ("ponder.envs:CartPole", 0, ["model compiled"]),
+        ("ponder.envs:Pendulum", 0, ["masks none that apply to Box"]),
         ("checked_envs:Keyed", 0, ["not compiled, because Keyed has its own state_key"]),
         ("checked_envs:clipped", 0, ["not compiled, because it is wrapped in ClipReward exact"]),
         ("checked_envs:Coin", 0, ["route clone_state", "stochastic yes", "none bypasses"]),

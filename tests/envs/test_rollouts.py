@@ -62,3 +62,20 @@ def test_the_rollout_function_makes_one_mask_in_all_for_an_env_with_none(make, m
     monkeypatch.setattr(np, "ones", lambda size, *args: sizes.append(size) or ones(size, *args))
     assert result_of(rate_new_leaves_with_rollouts(observation, env, 1.0, 5, seed=0)).all()
     assert sizes == [env.action_space.n]
+
+
+def test_masks_added_to_a_compiled_env_that_has_none_are_obeyed():
+    class Masking:
+        def action_masks(self):
+            return [False, True]
+
+    class Subclass(Masking, envs.CartPole):
+        pass
+
+    class Wrapper(Masking, gymnasium.Wrapper):
+        pass
+
+    for env in (Subclass(), envs.cloneable(Wrapper(envs.CartPole()))):
+        observation, _ = env.reset(seed=0)
+        qualities = result_of(rate_new_leaves_with_rollouts(observation, env, 1.0, 2, seed=0))
+        assert qualities.tolist() == [0, 2]
