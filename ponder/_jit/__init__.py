@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 import filelock
 import numba
+import numpy as np
 from numba.core.caching import FunctionCache
 
 from ponder._jit.reach import digest
@@ -19,16 +20,28 @@ from ponder._notice import note_compilation
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+IS_DISABLED = bool(numba.config.DISABLE_JIT)
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 _specialised: dict[Any, Callable[..., Any]] = {}
 
 
-def kernel(function: F) -> F:
+def record(**fields: Any) -> np.dtype[Any]:
+    """Describe a structure that kernels read by field name."""
+    dtype = np.dtype(list(fields.items()), align=True)
+    return np.dtype((PlainRecord, dtype)) if IS_DISABLED else dtype
+
+
+def kernel(function: F, layout: np.dtype[Any] | None = None) -> F:
     """Compile a function that allocates nothing and is called from Python.
 
     Without Numba's runtime, handing arrays around costs no reference counting.
+
+    Args:
+        layout: The dtype of the records that it is given, where that can differ between calls.
     """
-    return _cached(function)
+    if IS_DISABLED:  # Machine integers wrap, and floats divide by zero, without a word.
+        return cast(F, np.errstate(all="ignore")(function))
+    return _cached(function if layout is None else _renamed(function, layout))
 
 
 def inlined(function: F) -> F:
@@ -75,6 +88,20 @@ def _cached(function: F, **options: bool) -> F:
     return cast(F, dispatcher)
 
 
+class PlainRecord(np.void):
+    """A record whose fields are attributes in plain Python too, and as wide as Numba computes."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name not in super().__getattribute__("dtype").names:
+            return super().__getattribute__(name)
+        value: Any = self[name]
+        widest = {"i": np.int64, "u": np.int64, "f": np.float64}.get(value.dtype.kind)
+        return widest(value) if widest and not value.shape else value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = np.asarray(value).astype(self.dtype[name].base)
+
+
 class _ReachableCodeCache(FunctionCache):
     """Locked, or two processes could each file their own code under one number."""
 
@@ -97,7 +124,7 @@ class _ReachableCodeCache(FunctionCache):
         return sig, codegen.magic_tuple(), digest(self._py_func, sig)
 
 
-def _renamed(function: Any) -> Any:
+def _renamed(function: Any, *variant: Any) -> Any:
     """Copy a function under a name that holds its digest.
 
     Cached machine code is linked by name, so two variants must never share one.
@@ -110,5 +137,5 @@ def _renamed(function: Any) -> Any:
         function.__closure__,
     )
     copy.__kwdefaults__ = function.__kwdefaults__
-    copy.__qualname__ = f"{function.__name__}_{digest(function)[:16]}"
+    copy.__qualname__ = f"{function.__name__}_{digest(function, *variant)[:16]}"
     return copy

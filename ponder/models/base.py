@@ -54,6 +54,11 @@ class Positions(NamedTuple):
     by_chance: NDArray[np.bool_]
     players: NDArray[np.int8]
 
+    @property
+    def env_indices(self) -> Ints:
+        """[n] Which of the model's envs each belongs to: another name for `seats`."""
+        return self[0]
+
     def take(self, rows: Any) -> "Positions":
         """Select rows by their indices."""
         return Positions(*[nested.take(field, rows) for field in self])

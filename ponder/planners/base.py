@@ -1,11 +1,13 @@
 """What every planner is to the agent that uses it."""
 
 import abc
+import copy
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import optree
 from gymnasium import Space
 
 from ponder.data.actions import Actions
@@ -13,12 +15,9 @@ from ponder.data.requests import Coroutine
 from ponder.data.signatures import NetworkSignature
 from ponder.errors import PonderError, require_count
 from ponder.models.base import Ints, Model, Positions
-from ponder.networks.inference.dense import DenseModel
 
 # Entered around each pass, for callbacks.
 PassContext = Callable[[], AbstractContextManager[Any]]
-# Gives the agent's network in a form that a kernel can run, if it has one.
-DenseSource = Callable[[], DenseModel | None]
 
 
 MAX_BUDGET = 100_000_000
@@ -31,11 +30,31 @@ def require_budget(name: str, value: Any, minimum: int = 1) -> None:
         raise PonderError(f"{name} is {value:,}, and the limit is {MAX_BUDGET:,}.")
 
 
-class Hardware(NamedTuple):
-    """Where compiled searches run. `n_threads` of None is one for each core."""
+class EqualByAttributes:
+    """A part of a planner. Parts of one class with equal attributes can stand in for each other."""
 
-    device: str = "cpu"
-    n_threads: int | None = 1
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self):
+            return False
+        own, shape = optree.tree_flatten(object.__getstate__(self))
+        others, other_shape = optree.tree_flatten(object.__getstate__(other))
+        return shape == other_shape and all(map(_are_equal, own, others))
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def _with(self, **changes: Any) -> Self:
+        """Copy without calling the class, to which gin would pass its bindings again."""
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+
+def _are_equal(one: Any, other: Any) -> bool:
+    if isinstance(one, np.ndarray):
+        return np.array_equal(one, other)
+    same = one is other or (type(one) is type(other) and one == other)
+    return isinstance(same, bool | np.bool_) and bool(same)  # A tensor compares by element.
 
 
 class Decisions(NamedTuple):
@@ -60,21 +79,13 @@ class Search(abc.ABC):
         streams: [n_seats] Each seat's random stream.
         n_passes: How many passes have been run, over all seats.
         total_depth: The sum of those passes' depths.
-        may_use_envs: Whether users' code may reach the model's envs while it plans.
     """
-
-    may_use_envs = False
 
     def __init__(self, model: Model) -> None:
         self.model = model
         self.streams = np.zeros(len(model.envs), np.uint64)
         self.n_passes = 0
         self.total_depth = 0
-
-    def run_on(self, hardware: Hardware, dense_model: DenseSource) -> None:
-        """Be told what it may use, and how to get the agent's network without yielding."""
-        if hardware.device != "cpu":
-            raise PonderError("Only tree searches can run on the GPU.")
 
     def begin_episode(self, seat: int, seed: int) -> None:
         """Forget a seat's past, and restart its random stream."""
@@ -90,6 +101,10 @@ class Search(abc.ABC):
         A line stops at or before a step that ends its episode, or draws random numbers.
         """
         return Line(np.ones_like(roots.seats), roots.states, (yield from self.plan(roots)))
+
+    def view(self, env_index: int) -> Any:
+        """Copy an env's latest tree, if it has one."""
+        return None
 
 
 class Planner(abc.ABC):

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import gin
 import numpy as np
-import optree
 from gymnasium import Space
 
 from ponder import streams
@@ -22,6 +21,11 @@ from ponder.data.signatures import (
 )
 from ponder.errors import require_count
 from ponder.models.base import TERMINATED, Floats, Model, Positions, Seeds, max_batch_size
+from ponder.planners.base import EqualByAttributes
+
+# What the fused kernel does in place of `rate`: "rollouts" with (time limit, n_rollouts, 0), or
+# "network" or "children" with how many (values, qualities, logits) the network gives.
+CompiledForm = tuple[str, tuple[int, int, int]]
 
 
 class Ratings(NamedTuple):
@@ -38,22 +42,12 @@ class Ratings(NamedTuple):
     logits: Floats | None = None
 
 
-class NewLeafRater(abc.ABC):
+class NewLeafRater(EqualByAttributes, abc.ABC):
     """Rates leaves in batches.
 
     Raters of one class with equal attributes are equal. Their agents plan in lockstep, and then
     one of the raters rates the leaves of all.
     """
-
-    def __eq__(self, other: object) -> bool:
-        if type(other) is not type(self):
-            return False
-        own, shape = optree.tree_flatten(object.__getstate__(self))
-        others, other_shape = optree.tree_flatten(object.__getstate__(other))
-        return shape == other_shape and all(map(_are_equal, own, others))
-
-    def __hash__(self) -> int:
-        return hash(type(self))
 
     def network_output(self, n_actions: int) -> Any:
         """Return the nest of `TensorSignature` that it asks for, or None."""
@@ -87,6 +81,9 @@ class RolloutNewLeafRater(NewLeafRater):
         require_count("rollout_time_limit", self.rollout_time_limit, minimum=0)
         require_count("n_rollouts", self.n_rollouts)
 
+    def _compiled_form(self, n_actions: int, continuous: bool) -> CompiledForm:
+        return "rollouts", (int(self.rollout_time_limit), int(self.n_rollouts), 0)
+
     def rate(
         self, leaves: Positions, model: Model, discount: float, seeds: Seeds
     ) -> Coroutine[Ratings]:
@@ -110,6 +107,9 @@ class LeafValueRater(NewLeafRater):
     def network_output(self, n_actions: int) -> Any:
         return VALUE
 
+    def _compiled_form(self, n_actions: int, continuous: bool) -> CompiledForm:
+        return "network", (1, 0, 0)
+
     def rate(
         self, leaves: Positions, model: Model, discount: float, seeds: Seeds
     ) -> Coroutine[Ratings]:
@@ -126,6 +126,9 @@ class ValueNetworkNewLeafRater(NewLeafRater):
 
     def network_output(self, n_actions: int) -> Any:
         return VALUE
+
+    def _compiled_form(self, n_actions: int, continuous: bool) -> CompiledForm:
+        return "network" if continuous else "children", (1, 0, 0)
 
     def rate(
         self, leaves: Positions, model: Model, discount: float, seeds: Seeds
@@ -163,6 +166,9 @@ class QualityNetworkNewLeafRater(NewLeafRater):
     def network_output(self, n_actions: int) -> Any:
         return TensorSignature((n_actions,))
 
+    def _compiled_form(self, n_actions: int, continuous: bool) -> CompiledForm:
+        return "network", (0, n_actions, 0)
+
     def rate(
         self, leaves: Positions, model: Model, discount: float, seeds: Seeds
     ) -> Coroutine[Ratings]:
@@ -179,6 +185,9 @@ class PolicyValueNewLeafRater(NewLeafRater):
     def network_output(self, n_actions: int) -> Any:
         return VALUE, logits_signature(n_actions)
 
+    def _compiled_form(self, n_actions: int, continuous: bool) -> CompiledForm:
+        return "network", (1, 0, n_actions)
+
     def rate(
         self, leaves: Positions, model: Model, discount: float, seeds: Seeds
     ) -> Coroutine[Ratings]:
@@ -186,18 +195,6 @@ class PolicyValueNewLeafRater(NewLeafRater):
         signature = self.network_output(model.actions.n)
         values, logits = read_outputs(output, signature, leaves.seats)
         return Ratings(values.ravel(), logits=logits)
-
-
-def is_built_in(rater: NewLeafRater) -> bool:
-    """Tell whether a rater's class is Ponder's own."""
-    return type(rater).__module__.startswith("ponder.")
-
-
-def _are_equal(one: Any, other: Any) -> bool:
-    if isinstance(one, np.ndarray):
-        return np.array_equal(one, other)
-    same = one is other or (type(one) is type(other) and one == other)
-    return isinstance(same, bool | np.bool_) and bool(same)  # A tensor compares by element.
 
 
 def _values(positions: Positions) -> Coroutine[Floats]:

@@ -56,31 +56,10 @@ def compiled_rule(selection_rule: SelectionRule) -> SelectionRule:
 
 @functools.cache
 def _compile(rule: SelectionRule) -> SelectionRule:
-    compiled = user_function(rule)
-    if rule in (puct, uct):
-        return compiled
-    what, names = f"The selection_rule {rule.__name__}", list(inspect.signature(puct).parameters)
+    names = list(inspect.signature(puct).parameters)
     try:
         inspect.signature(rule).bind(*names)
     except TypeError as error:
-        raise PonderError(f"{what} must take ({', '.join(names)}): {error}.") from None
-
-    @kernel
-    def score(quality: float, prior: float, visits: int, parent_visits: int) -> float:
-        return 1.0 * compiled(quality, prior, visits, parent_visits, 1.0)
-
-    # NaN loses every comparison, so a search would keep to its first action.
-    for quality, prior, visits, others in itertools.product((0.0, 1.0), (0.1, 1.0), (0, 9), (1, 9)):
-        try:
-            result = score(quality, prior, visits, visits + others)
-        except NumbaError as error:
-            raise PonderError(
-                f"{what} must return a number, in code that Numba can compile. {error}"
-            ) from None
-        if not isinstance(result, float) or math.isnan(result):
-            raise PonderError(
-                f"{what} returned {result} for quality={quality}, prior={prior}, visits={visits} "
-                f"and parent_visits={visits + others}. An action that must be tried "
-                "should get math.inf."
-            )
-    return compiled
+        message = f"The selection_rule {rule.__name__} must take ({', '.join(names)}): {error}."
+        raise PonderError(message) from None
+    return user_function(rule)

@@ -30,13 +30,13 @@ class EdgeActions:
         """Turn a model's masks into one flag for each edge."""
         return given
 
-    def actions(self, salts: Ints, numbers: Ints) -> NDArray[Any]:
-        """Return the action of edge `numbers[i]` of a node whose salt is `salts[i]`."""
+    def actions(self, action_seeds: Ints, numbers: Ints) -> NDArray[Any]:
+        """Return the action of edge `numbers[i]` of a node whose seed is `action_seeds[i]`."""
         return numbers
 
 
 class SampledActions(EdgeActions):
-    """Each node has its own `n` points of a `Box`, which follow from its salt.
+    """Each node has its own `n` points of a `Box`, which follow from its `action_seed`.
 
     They are Roberts's low-discrepancy sequence under a random shift, so each is uniform, and
     those that progressive widening has opened so far cover the box evenly.
@@ -55,16 +55,16 @@ class SampledActions(EdgeActions):
     def masks(self, given: NDArray[np.bool_]) -> NDArray[np.bool_]:
         return np.ones((len(given), self.n), bool)
 
-    def actions(self, salts: Ints, numbers: Ints) -> NDArray[Any]:
-        points = self._blank(len(salts))
-        _fill_sampled_actions(self.box, salts, numbers, np.empty(1, np.uint64), points)
+    def actions(self, action_seeds: Ints, numbers: Ints) -> NDArray[Any]:
+        points = self._blank(len(action_seeds))
+        _fill_sampled_actions(self.box, action_seeds, numbers, np.empty(1, np.uint64), points)
         return points
 
 
 @inlined
-def fill_sampled_action(box: Floats, salt: int, number: Any, stream: Stream, point: Any) -> None:
-    """Set `point` [action_size] to one of a node's actions. `stream` is room to work in."""
-    stream[0] = salt
+def fill_sampled_action(box: Floats, action_seed: int, number: Any, stream: Stream, point: Any) -> None:
+    """Set `point` [action_size] to one of a node's actions. `stream` is scratch space."""
+    stream[0] = action_seed
     for axis in range(len(point)):
         share = (uniform(stream) + number * box[STRIDE, axis]) % 1.0
         value = (2 * share - 1) * box[RADIUS, axis] + box[MIDDLE, axis]
@@ -73,10 +73,10 @@ def fill_sampled_action(box: Floats, salt: int, number: Any, stream: Stream, poi
 
 @kernel
 def _fill_sampled_actions(
-    box: Floats, salts: Ints, numbers: Ints, stream: Stream, points: NDArray[Any]
+    box: Floats, action_seeds: Ints, numbers: Ints, stream: Stream, points: NDArray[Any]
 ) -> None:
     for row in range(len(points)):
-        fill_sampled_action(box, salts[row], numbers[row], stream, points[row])
+        fill_sampled_action(box, action_seeds[row], numbers[row], stream, points[row])
 
 
 def edge_actions_for(actions: Actions, n_sampled: int) -> EdgeActions:

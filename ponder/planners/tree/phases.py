@@ -9,48 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ponder._jit import inlined
+from ponder.errors import PonderError
 from ponder.models.base import Floats
-from ponder.planners.tree.forest import (
-    NONE,
-    Settings,
-    Tree,
-    add_outcome,
-    begin_pass,
-    edge_range,
-    find_outcome,
-    key_at,
-    list_edges,
-    node_for,
-    widen_range,
-)
-from ponder.streams import integer
+from ponder.planners.tree.forest import NONE, Tree, add_outcome, descend, edge_range, find_outcome, goes_on, key_at, list_edges, node_for, path_end, widen_range
 
 
-class Algorithm(NamedTuple):
-    """What sets one tree search apart: compiled functions of `(tree, settings)`.
-
-    Attributes:
-        prepare: Readies a rated root for a move's passes.
-        select: Extends the pass. Returns the range of the edges to step, as `(first,
-            count)`, and is called again once they are; a count of 0 ends the pass.
-        backup: Folds the finished pass into the nodes on its path.
-        decide: Also given `qualities` and `histogram`, both [n_actions], to fill for
-            the legal actions. Returns the root edge to play and the root's value.
-    """
-
-    prepare: Callable[..., None]
-    select: Callable[..., tuple[int, int]]
-    backup: Callable[..., None]
-    decide: Callable[..., tuple[int, float]]
-
-
-class TreePhases(NamedTuple):
+class Phases(NamedTuple):
     """An algorithm's phases, over one tree.
 
     Attributes:
         begin_move: Readies a rated root.
-        next_edges: Runs a lane's passes until one needs the model, and returns the edges to step
-            as `select` does. It goes on with the one under way, and begins at most `n_new` others.
+        next_edges: Runs passes until one needs the model, and returns the edges to step as
+            `select` does. It goes on with the pass under way, and begins at most `n_new` others.
         end_move: Fills one row of a `Choices`.
     """
 
@@ -60,38 +30,61 @@ class TreePhases(NamedTuple):
 
 
 @functools.cache
-def phases_of(algorithm: Algorithm) -> TreePhases:
-    """Compile what every route does around an algorithm."""
-    prepare, select, backup, decide = algorithm
+def phases_of(prepare: Any, select: Any, backup: Any, decide: Any) -> Phases:
+    """Compile what every route does around an algorithm's four compiled methods."""
 
     @inlined
-    def begin_move(tree: Tree, settings: Settings) -> None:
-        tree.head.total_depth = 0
-        prepare(tree, settings)
+    def begin_move(tree: Tree) -> None:
+        tree.header.total_depth = 0
+        prepare(tree, tree.settings.params)
 
     @inlined
-    def next_edges(tree: Tree, settings: Settings, n_new: int) -> tuple[int, int]:
-        head, walk = tree.head, tree.walk
-        while walk.is_under_way or (n_new and head.passes_left):
-            if not walk.is_under_way:
-                head.passes_left, n_new, walk.is_under_way = head.passes_left - 1, n_new - 1, True
-                begin_pass(tree, settings)
-            first, count = select(tree, settings)
+    def next_edges(tree: Tree, n_new: int) -> tuple[int, int]:
+        header, descent, params = tree.header, tree.descent, tree.settings.params
+        while descent.is_under_way or (n_new and header.passes_left):
+            if not descent.is_under_way:
+                header.passes_left, n_new = header.passes_left - 1, n_new - 1
+                descent.is_under_way = True
+                _begin_pass(tree)
+            elif descent.wants_edges:
+                descend(tree, descent.last_edge, descent.last_outcome)
+                descent.wants_edges, descent.last_edge = False, NONE
+            first, count = select(tree, params)
+            end = path_end(tree)
             if count:
+                rank = first - end.first_edge
+                if rank < 0 or rank + count > end.n_edges or not 0 < count <= tree.settings.width:
+                    raise PonderError(
+                        "The algorithm's select must return one edge of path_end(tree), or with "
+                        "expands_all_actions a range of them."
+                    )
                 return first, count
-            backup(tree, settings)
-            head.total_depth, walk.is_under_way = head.total_depth + walk.depth, False
+            if end.first_edge == NONE and descent.leaves_left and goes_on(tree, end):
+                # Taking the last step again shows the legal actions.
+                end.mark, descent.depth, descent.wants_edges = 0, descent.depth - 1, True
+                return tree.path[descent.depth].edge, 1
+            backup(tree, params)
+            header.total_depth, descent.is_under_way = header.total_depth + descent.depth, False
         return 0, 0
 
     @inlined
-    def end_move(tree: Tree, settings: Settings, choices: Any, row: int) -> None:
+    def end_move(tree: Tree, choices: Any, row: int) -> None:
         qualities, histogram = choices.qualities[row], choices.histograms[row]
+        root, n_visits = tree.nodes[tree.header.root], 0
         for action in range(len(qualities)):
             qualities[action], histogram[action] = math.inf, 0.0
-        begin_pass(tree, settings)  # Leaves only the root marked.
-        edge, choices.values[row] = decide(tree, settings, qualities, histogram)
-        tree.head.played, choices.numbers[row] = edge, tree.edges[edge].action
-        choices.salts[row] = tree.nodes[tree.head.root].salt
+        for index in edge_range(root):
+            n_visits += tree.edges[index].visits
+        for index in edge_range(root):
+            edge = tree.edges[index]
+            qualities[edge.action] = edge.quality if edge.has_quality else root.value
+            histogram[edge.action] = edge.visits / n_visits if n_visits else 1 / root.n_edges
+        _begin_pass(tree)  # Leaves only the root marked.
+        index, choices.values[row] = decide(tree, qualities, histogram, tree.settings.params)
+        if not 0 <= index - root.first_edge < root.n_edges:
+            raise PonderError("The algorithm's decide must return an index in edge_range(root).")
+        tree.header.played, choices.numbers[row] = index, tree.edges[index].action
+        choices.action_seeds[row] = root.action_seed
         # Qualities are training targets, so illegal actions need a finite one too.
         worst = math.inf
         for action in range(len(qualities)):
@@ -99,30 +92,37 @@ def phases_of(algorithm: Algorithm) -> TreePhases:
         for action in range(len(qualities)):
             qualities[action] = worst if qualities[action] == math.inf else qualities[action]
 
-    return TreePhases(begin_move, next_edges, end_move)
+    return Phases(begin_move, next_edges, end_move)
 
 
 @inlined
-def record_step(
-    tree: Tree, settings: Settings, edge_index: int, mask: NDArray[np.bool_], step: tuple[Any, ...]
-) -> int:
+def _begin_pass(tree: Tree) -> None:
+    header, descent = tree.header, tree.descent
+    descent.mark = header.last_mark = header.last_mark % 2_000_000_000 + 1
+    descent.depth, descent.leaves_left = 0, tree.settings.n_leaves_to_expand
+    descent.last_edge, descent.looped, descent.wants_edges = NONE, False, False
+    tree.path[0].node = header.root
+    tree.nodes[header.root].mark = descent.mark
+
+
+@inlined
+def record_step(tree: Tree, edge_index: int, mask: NDArray[np.bool_], step: tuple[Any, ...]) -> int:
     """Count one sample of an edge's outcome. Returns the child if it is a new node, or NONE."""
     key, reward, status, by_chance, player = step
-    n_nodes = tree.head.n_nodes
-    walk, edge = tree.walk, tree.edges[edge_index]
-    key = key_at(tree, settings, key, walk.depth + 1)
+    descent, edge, n_nodes = tree.descent, tree.edges[edge_index], tree.header.n_nodes
+    key = key_at(tree, key, descent.depth + 1)
     index = find_outcome(tree, edge, key, status)
-    walk.last_was_new = index == NONE
+    descent.last_was_new = index == NONE
     if index == NONE:
-        index = add_outcome(tree, edge, node_for(tree, settings, key, status))
+        index = add_outcome(tree, edge, node_for(tree, key, status))
     outcome = tree.outcomes[index]
-    if walk.wants_edges or not settings.lazy_edges:
+    if descent.wants_edges or not tree.settings.lazy_edges:
         list_edges(tree, tree.nodes[outcome.child], mask)
     outcome.count += 1
     outcome.reward += (reward - outcome.reward) / outcome.count
     edge.n_samples += 1
     edge.by_chance |= by_chance
-    walk.last_edge, walk.last_child = edge_index, outcome.child
+    descent.last_edge, descent.last_outcome, descent.last_reward = edge_index, index, reward
     if outcome.child < n_nodes:
         return NONE
     tree.nodes[outcome.child].player = player
@@ -153,16 +153,3 @@ def rate_node(tree: Tree, index: int, value: Floats, qualities: Floats, logits: 
         total += edge.prior
     for edge_index in edge_range(node):
         tree.edges[edge_index].prior /= total
-
-
-@inlined
-def beats(tree: Tree, score: float, best: float, n_ties: int) -> tuple[bool, int]:
-    """Tell whether a score replaces the best so far, breaking ties at random.
-
-    `n_ties` counts the candidates that share `best`; its next value is returned too.
-    """
-    if score > best or n_ties == 0:
-        return True, 1
-    if score == best:
-        return integer(tree.stream, n_ties + 1) == 0, n_ties + 1
-    return False, n_ties

@@ -10,7 +10,6 @@ from ponder._jit import inlined
 from ponder.models.base import OPEN, Ints
 from ponder.planners.tree.forest import (
     NONE,
-    Settings,
     Tree,
     edge_range,
     find_outcome,
@@ -24,50 +23,50 @@ from ponder.planners.tree.forest import (
 
 @inlined
 def place_root(
-    tree: Tree, spare: Tree, settings: Settings, key: Any, mask: NDArray[np.bool_], origins: Ints
+    tree: Tree, spare: Tree, key: Any, mask: NDArray[np.bool_], origins: Ints
 ) -> tuple[bool, int]:
     """Root a tree at the real state, with room for one move's search.
 
     Returns whether the root has yet to be rated, and how many nodes were renumbered:
     node i was `origins[i]`, and its state must follow it.
     """
-    head, root, n_moved = tree.head, NONE, 0
-    head.time = head.time + 1 if settings.reuse_subtree and head.n_nodes else 0
-    key = key_at(tree, settings, key, 0)
-    if head.time:
-        root = _find_root(tree, settings, key)
+    header, root, n_moved = tree.header, NONE, 0
+    header.time = header.time + 1 if tree.settings.reuse_subtree and header.n_nodes else 0
+    key = key_at(tree, key, 0)
+    if header.time:
+        root = _find_root(tree, key)
     if root != NONE and not _edges_match(tree, root, mask):
-        root, head.n_nodes = NONE, 0
+        root, header.n_nodes = NONE, 0
     keeps_all = (
-        settings.graph_mode
-        and settings.reuse_subtree
-        and head.n_nodes
-        and head.n_nodes + settings.nodes_per_move <= len(tree.nodes)
-        and head.n_edges + settings.edges_per_move <= len(tree.edges)
-        and head.n_outcomes + settings.nodes_per_move <= len(tree.outcomes)
+        tree.settings.graph_mode
+        and tree.settings.reuse_subtree
+        and header.n_nodes
+        and header.n_nodes + tree.settings.nodes_per_move <= len(tree.nodes)
+        and header.n_edges + tree.settings.edges_per_move <= len(tree.edges)
+        and header.n_outcomes + tree.settings.nodes_per_move <= len(tree.outcomes)
     )
     if not keeps_all and root == NONE:
         _clear(tree)
     elif not keeps_all:
-        _keep_nearest(tree, spare, settings, root, origins)
-        root, n_moved = 0, head.n_nodes
+        _keep_nearest(tree, spare, root, origins)
+        root, n_moved = 0, header.n_nodes
     is_new = root == NONE
     if is_new:
-        root = node_for(tree, settings, key, OPEN)
+        root = node_for(tree, key, OPEN)
     list_edges(tree, tree.nodes[root], mask)
-    head.root, head.played = root, NONE
+    header.root, header.played = root, NONE
     return is_new, n_moved
 
 
 @inlined
-def _find_root(tree: Tree, settings: Settings, key: int) -> int:
-    if settings.graph_mode:
+def _find_root(tree: Tree, key: int) -> int:
+    if tree.settings.graph_mode:
         return tree.table[table_slot(tree, key, OPEN)] - 1
-    if tree.head.played == NONE:  # The last search was cut short.
+    if tree.header.played == NONE:  # The last search was cut short.
         return NONE
-    outcome = find_outcome(tree, tree.edges[tree.head.played], key, OPEN)
+    outcome = find_outcome(tree, tree.edges[tree.header.played], key, OPEN)
     # The caller is free to have played another action than the one chosen.
-    for edge in edge_range(tree.nodes[tree.head.root]):
+    for edge in edge_range(tree.nodes[tree.header.root]):
         if outcome == NONE:
             outcome = find_outcome(tree, tree.edges[edge], key, OPEN)
     return NONE if outcome == NONE else tree.outcomes[outcome].child
@@ -90,31 +89,31 @@ def _edges_match(tree: Tree, node: int, mask: NDArray[np.bool_]) -> bool:
 
 @inlined
 def _clear(tree: Tree) -> None:
-    head = tree.head
-    head.n_nodes = head.n_edges = head.n_outcomes = 0
-    head.low, head.high = math.inf, -math.inf
+    header = tree.header
+    header.n_nodes = header.n_edges = header.n_outcomes = 0
+    header.low, header.high, header.scale = math.inf, -math.inf, 0.0
     for slot in range(len(tree.table)):
         tree.table[slot] = 0
 
 
 @inlined
-def _keep_nearest(tree: Tree, spare: Tree, settings: Settings, root: int, origins: Ints) -> None:
+def _keep_nearest(tree: Tree, spare: Tree, root: int, origins: Ints) -> None:
     """Keep the nodes nearest to `root`, breadth first, and note where each came from.
 
     An edge whose outcomes do not fit keeps its statistics, and is stepped afresh.
     """
-    limit = len(tree.nodes) - settings.nodes_per_move
-    if settings.graph_mode:
+    limit = len(tree.nodes) - tree.settings.nodes_per_move
+    if tree.settings.graph_mode:
         limit = (limit + 1) // 2  # Leaves room for many moves before the next time.
-    edge_limit = (len(tree.edges) - settings.edges_per_move) // 2
+    edge_limit = (len(tree.edges) - tree.settings.edges_per_move) // 2
     # Here a node's mark is its new index.
-    for index in range(tree.head.n_nodes):
+    for index in range(tree.header.n_nodes):
         tree.nodes[index].mark = NONE
     origins[0], tree.nodes[root].mark = root, 0
     n_nodes, n_edges, n_outcomes, index = 1, 0, 0, 0
     while index < n_nodes:
         old_node = tree.nodes[origins[index]]
-        if settings.lazy_edges and index and n_edges + old_node.n_edges > edge_limit:
+        if tree.settings.lazy_edges and index and n_edges + old_node.n_edges > edge_limit:
             old_node.first_edge, old_node.n_edges = NONE, 0
         spare.nodes[index] = old_node
         if old_node.first_edge != NONE:
@@ -138,21 +137,21 @@ def _keep_nearest(tree: Tree, spare: Tree, settings: Settings, root: int, origin
                 edge.first_outcome = n_outcomes
                 n_outcomes += 1
         index += 1
-    _refill(tree, spare, settings, n_nodes, n_edges, n_outcomes)
+    _refill(tree, spare, n_nodes, n_edges, n_outcomes)
 
 
 @inlined
 def _refill(
-    tree: Tree, spare: Tree, settings: Settings, n_nodes: int, n_edges: int, n_outcomes: int
+    tree: Tree, spare: Tree, n_nodes: int, n_edges: int, n_outcomes: int
 ) -> None:
     _clear(tree)
-    tree.head.n_nodes, tree.head.n_edges = n_nodes, n_edges
-    tree.head.n_outcomes = n_outcomes
+    tree.header.n_nodes, tree.header.n_edges = n_nodes, n_edges
+    tree.header.n_outcomes = n_outcomes
     for index in range(n_nodes):
         tree.nodes[index] = spare.nodes[index]
         node = tree.nodes[index]
         node.mark = 0
-        if settings.graph_mode:
+        if tree.settings.graph_mode:
             tree.table[table_slot(tree, node.key, node.status)] = index + 1
     for index in range(n_edges):
         tree.edges[index] = spare.edges[index]

@@ -1,94 +1,164 @@
-"""A tree search under way: its trees, and the route by which a move is searched."""
+"""The search loop: select, step the model, rate the new leaves, and back up.
 
-from typing import TYPE_CHECKING
+The loop is Python, so that the step and the rating may yield to a network. Each of its lines is
+a kernel over a batch of trees. Trees need not be at the same pass: each runs on until it needs
+the model.
+"""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from numba.core.errors import NumbaError
 
+from ponder._capabilities import obstacle_to
+from ponder.data.outputs import read_output
 from ponder.data.requests import Coroutine
+from ponder.data.signatures import TensorSignature
 from ponder.errors import PonderError
-from ponder.models.base import Model, Positions
-from ponder.planners.base import Decisions, DenseSource, Hardware, Line, PassContext, Search
+from ponder.models.base import Floats, Ints, Model, Positions, Seeds, max_batch_size
+from ponder.planners.base import Decisions, PassContext, Search
 from ponder.planners.determinism import DeterminismCheck
-from ponder.planners.raters import is_built_in
-from ponder.planners.rating_functions import FunctionRater
-from ponder.planners.tree.fused.route import FusedRoute, Searched, obstacle_to_fusing
-from ponder.planners.tree.rounds import RoundsRoute
+from ponder.planners.tree.algorithm import compiled_phases
+from ponder.planners.tree.batches import ACTION, ACTION_SEED, DEPTH, N_JOB_FIELDS, SLOT, TREE, kernels_for
+from ponder.planners.tree.options import TreeOptions
 from ponder.planners.tree.store import Choices, TreeStore
 from ponder.planners.tree.view import TreeView
-
-if TYPE_CHECKING:
-    from ponder.planners.tree.planner import TreePlanner
+from ponder.streams import draw_seeds
 
 
 class TreeSearch(Search):
-    """Searches in one kernel where it can, and else in rounds. Both grow the same trees."""
+    """Searches in any model, with any rater."""
 
-    def __init__(self, planner: "TreePlanner", model: Model) -> None:
+    def __init__(self, options: TreeOptions, model: Model) -> None:
         super().__init__(model)
-        self._planner = planner
-        self.store = TreeStore(planner, model, self.streams)
-        self.may_use_envs = not is_built_in(planner.rater) or type(planner.rater) is FunctionRater
-        self._check = (
-            DeterminismCheck(model) if planner.deterministic and not planner.looks_once else None
-        )
-        self._rounds = RoundsRoute(planner, model, self.store, self._check)
-        self._fused: FusedRoute | None = None
-        self.run_on(Hardware(), lambda: None)
-
-    def run_on(self, hardware: Hardware, dense_model: DenseSource) -> None:
-        if (obstacle := obstacle_to_fusing(self._planner, self.model)) is None:
-            self._fused = FusedRoute(self._planner, self.model, self.store, hardware, dense_model)
-        elif hardware.device != "cpu":
-            raise PonderError(f"This search cannot run on the GPU: {obstacle}.")
-
-    def begin_episode(self, seat: int, seed: int) -> None:
-        super().begin_episode(seat, seed)
-        self.store.forest.heads["n_nodes"][seat] = 0
-
-    def fetch_trees(self, seats: list[int]) -> None:
-        """Make sure that the store holds these seats' trees, which may be on the GPU."""
-        if self._fused:
-            self._fused.fetch_trees(seats)
-
-    def view(self, seat: int) -> TreeView | None:
-        """Copy a seat's latest tree, if it has one."""
-        store = self.store
-        if not (n_nodes := store.forest.heads["n_nodes"][seat]):
-            return None
-        self.fetch_trees([seat])
-        return TreeView(store.forest, seat, store.states[seat, :n_nodes], store.edges)
+        self.options, self.store = options, TreeStore(options, model, self.streams)
+        self._phases = compiled_phases(options.algorithm)
+        self._kernels = kernels_for(self._phases, self.store.settings.dtype)
+        self._check = DeterminismCheck(model) if options.assumes_determinism else None
+        self._keyed = options.graph_mode or options.reuse_subtree
+        # A rater with a compiled form has checked its sources already.
+        self._checks_ratings = bool(obstacle_to("_compiled_form", options.rater))
+        max_jobs = len(model.envs) * self.store.n_descents * self.store.settings["width"]
+        self._jobs = np.empty((N_JOB_FIELDS, max_jobs), np.int64)
+        self._leaves, self._seeds = np.empty((2, max_jobs), np.int64), np.empty(max_jobs, np.uint64)
+        self._nothing = np.empty((max_jobs, 0))
 
     def plan(self, roots: Positions, each_pass: PassContext | None = None) -> Coroutine[Decisions]:
-        return self._decisions((yield from self._run(roots, each_pass, plays_on=False)).choices)
+        forest, trees, n_passes = self.store.forest, roots.env_indices, self.options.n_passes
+        with self._searching(roots):
+            states = self.store.states.reshape(forest.nodes.size, *roots.states.shape[1:])  # By slot.
+            yield from self._place_roots(roots, states)
+            self._kernels.prepare(forest, trees)
+            # Callbacks see one pass at a time, or one of each descent.
+            stride = self.store.n_descents if each_pass else n_passes
+            for done in range(0, n_passes, stride):
+                count = forest.headers["passes_left"][trees] = min(stride, n_passes - done)
+                with contextlib.ExitStack() as passes:
+                    for _ in range(count if each_pass else 0):
+                        passes.enter_context(each_pass())  # type: ignore[misc]
+                    yield from self._run_passes(trees, states)
+            choices = self.store.blank_choices(len(trees))
+            self._kernels.decide(forest, trees, choices)
+        return self._decisions(choices, int(forest.headers["total_depth"][trees].sum()))
 
-    def plan_ahead(self, roots: Positions) -> Coroutine[Line]:
-        searched = yield from self._run(roots, None, plays_on=True)
-        n_moves = np.ones_like(roots.seats) if searched.n_moves is None else searched.n_moves
-        return Line(n_moves, searched.states, self._decisions(searched.choices))
+    def _run_passes(self, trees: Ints, states: Any) -> Coroutine[None]:
+        forest, edges, size = self.store.forest, self.store.edges, max_batch_size(self.model)
+        # Back up the passes that are done, and select until each tree needs the model.
+        while n_jobs := self._kernels.advance(forest, trees, self._jobs, self._seeds):
+            for first in range(0, n_jobs, size):
+                stop = min(first + size, n_jobs)
+                jobs, seeds = self._jobs[:, first:stop], self._seeds[first:stop]
 
-    def _run(
-        self, roots: Positions, each_pass: PassContext | None, plays_on: bool
-    ) -> Coroutine[Searched]:
-        self.store.make_room_for(roots.states)
+                # Step the model.
+                slots, actions = jobs[SLOT], edges.actions(jobs[ACTION_SEED], jobs[ACTION])
+                step = jobs[TREE], jobs[DEPTH], states.take(slots, axis=0), actions, seeds
+                reached = yield from self.model.step(*step, self._keyed)
+                if self._check:
+                    yield from self._check.inspect(step, reached)
+
+                # Link the results to the trees, and keep the states of the new nodes.
+                results = edges.masks(reached.masks), *reached[5:]
+                n_leaves, n_ends = self._kernels.link(forest, self._jobs, first, seeds, self._leaves, results)
+                new = slice(None) if n_leaves + n_ends == len(slots) else slots >= 0
+                states[slots[new]] = reached.states[new]
+
+                # Rate the new leaves.
+                if n_leaves:
+                    if n_leaves < len(slots):
+                        reached = reached.take(self._leaves[0, :n_leaves])
+                    yield from self._rate(reached, self._leaves[1, :n_leaves], seeds[:n_leaves])
+
+    def _rate(self, leaves: Positions, nodes: Ints, seeds: Seeds) -> Coroutine[None]:
+        rater, n_actions, discount = self.options.rater, self.store.edges.n, self.options.discount
+        values, qualities, logits = yield from rater.rate(leaves, self.model, float(discount), seeds)
+        if values is None and qualities is None:
+            raise PonderError(f"{type(rater).__name__} gave no values or qualities.")
+        self._kernels.store_ratings(
+            self.store.forest,
+            leaves.env_indices,
+            nodes,
+            self._read(values if values is None else values.reshape(-1, 1), 1, leaves),
+            self._read(qualities, n_actions, leaves),
+            self._read(logits, n_actions, leaves, logits=True),
+        )
+
+    def _read(self, rated: Floats | None, size: int, leaves: Positions, logits: bool = False) -> Floats:
+        if rated is None or not self._checks_ratings:
+            return self._nothing if rated is None else rated
+        signature, name = TensorSignature((size,), logits=logits), type(self.options.rater).__name__
+        return read_output(rated, signature, leaves.env_indices, name)
+
+    def _place_roots(self, roots: Positions, states: Any) -> Coroutine[None]:
+        store, trees, (spare, moves) = self.store, roots.env_indices, self._spares
+        masks, is_new = store.edges.masks(roots.masks), np.empty(len(trees), bool)
+        columns = trees, roots.keys, masks, roots.players, self.model.horizons[trees]
+        n_moves = self._kernels.place_roots(store.forest, spare, columns, is_new, moves)
+        states[moves[:n_moves, 1]] = states.take(moves[:n_moves, 0], axis=0)
+        nodes = store.forest.headers["root"][trees]
+        states[trees * store.max_nodes + nodes] = roots.states
+        if is_new.any():
+            seeds = draw_seeds(self.streams, trees[is_new])
+            yield from self._rate(roots.take(is_new), nodes[is_new], seeds)
+
+    @functools.cached_property
+    def _spares(self) -> tuple[Any, Ints]:
+        return self.store.new_spare(1), np.empty((self.store.forest.nodes.size, 2), np.int64)
+
+    @contextlib.contextmanager
+    def _searching(self, roots: Positions) -> Iterator[None]:
+        self.store.allocate_states(roots.states)
         try:
-            if self._fused and self._fused.can_run(watched=each_pass is not None):
-                searched = self._fused.run(roots, plays_on)
-                if searched.draws and self._check:
-                    yield from self._check.repeat(*searched.draws)
-            else:
-                choices, total_depth = yield from self._rounds.run(roots, each_pass)
-                searched = Searched(None, roots.states, choices, total_depth)
-        except BaseException:
+            yield
+        except BaseException as error:
             # Leaves that were never rated must not last.
-            self.store.forest.heads["n_nodes"][roots.seats] = 0
+            self.store.forest.headers["n_nodes"][roots.env_indices] = 0
+            if isinstance(error, NumbaError):
+                what = f"the search by {self.options.algorithm!r}"
+                raise PonderError(f"Numba cannot compile {what}: {error}") from error
             raise
-        self.n_passes += self._planner.n_passes * len(searched.states)
-        self.total_depth += searched.total_depth
-        return searched
 
-    def _decisions(self, choices: Choices) -> Decisions:
-        numbers, salts, values, qualities, histograms = choices
+    def _decisions(self, choices: Choices, total_depth: int) -> Decisions:
+        numbers, action_seeds, values, qualities, histograms = choices
+        self.n_passes += self.options.n_passes * len(numbers)
+        self.total_depth += total_depth
         if self.model.actions.is_continuous:
-            return Decisions(self.store.edges.actions(salts, numbers), {"value": values})
+            return Decisions(self.store.edges.actions(action_seeds, numbers), {"value": values})
         info = {"value": values, "qualities": qualities, "action_histogram": histograms}
         return Decisions(numbers, info)
+
+    def begin_episode(self, env_index: int, seed: int) -> None:
+        super().begin_episode(env_index, seed)
+        self.store.forest.headers["n_nodes"][env_index] = 0
+
+    def fetch_trees(self, env_indices: list[int]) -> None:
+        """Make sure that the store holds these envs' trees. Here it always does."""
+
+    def view(self, env_index: int) -> TreeView | None:
+        if not self.store.forest.headers["n_nodes"][env_index]:
+            return None
+        self.fetch_trees([env_index])
+        forest, states = self.store.forest, self.store.states[env_index]
+        return TreeView(forest, env_index, states, self.store.edges, self.options.algorithm)

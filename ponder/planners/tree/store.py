@@ -1,18 +1,19 @@
-"""The memory of a search, sized for its planner and model."""
+"""The memory of a search, sized for its options and model."""
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ponder._jit import record
+from ponder.envs.stack import max_return_of
 from ponder.errors import PonderError, require_memory
 from ponder.models.base import Floats, Ints, Model, Seeds
+from ponder.planners.tree.algorithm import params_of, statistics_of
 from ponder.planners.tree.edge_actions import edge_actions_for
-from ponder.planners.tree.forest import SETTINGS, Forest, new_forest, tree_layout
-
-if TYPE_CHECKING:
-    from ponder.planners.tree.planner import TreePlanner
+from ponder.planners.tree.forest import DESCENT, EDGE_FIELDS, HEADER, NODE_FIELDS, OUTCOME, STEP, Forest, Records
+from ponder.planners.tree.options import TreeOptions
 
 # The default size of a tree, in moves' worth of nodes, and the least for a graph.
 MOVES_KEPT = 4
@@ -28,51 +29,70 @@ class Choices(NamedTuple):
     """What the searches from n roots came to."""
 
     numbers: Ints  # [n] Of the edges to play.
-    salts: Ints  # [n] Of the roots.
+    action_seeds: Ints  # [n] Of the roots.
     values: Floats  # [n]
     qualities: Floats  # [n, n_actions]
     histograms: Floats  # [n, n_actions]
 
 
+def pack_settings(options: TreeOptions, model: Model, n_actions: int) -> Records:
+    """Return all that the phases read and never write, as one record in an array of shape [1]."""
+    algorithm, n_leaves = options.algorithm, options.n_passes * options.n_leaves_to_expand
+    width = n_actions if algorithm.expands_all_actions else 1
+    lazy_edges = width > MANY_ACTIONS
+    nodes_per_move = 1 + n_leaves * (width + lazy_edges)
+    # Proofs must not run round a cycle, and undiscounted means there would grow with every pass.
+    is_unbounded = model.is_game or (options.discount == 1 and not options.assumes_determinism)
+    node = record(**NODE_FIELDS, **statistics_of(algorithm, "node_statistics"))
+    edge = record(**EDGE_FIELDS, **statistics_of(algorithm, "edge_statistics"))
+    values: dict[str, Any] = {
+        "params": params_of(algorithm),
+        "blank_node": np.zeros((), node),
+        "blank_edge": np.zeros((), edge),
+        "discount": np.float64(options.discount),
+        "max_return": np.float64(max_return_of(model.envs[0]) if model.is_game else math.inf),
+        # For continuous actions: a node with n visits has opened scale × n^exponent edges.
+        "widening_scale": np.float64(options.widening_scale * model.actions.is_continuous),
+        "widening_exponent": np.float64(options.widening_exponent),
+        "n_passes": np.int64(options.n_passes),
+        "n_leaves_to_expand": np.int64(options.n_leaves_to_expand),
+        "width": np.int64(width),  # The most edges that a pass steps at once.
+        "nodes_per_move": np.int64(nodes_per_move),  # The most that a move can add.
+        "edges_per_move": np.int64((1 + n_leaves if lazy_edges else nodes_per_move) * n_actions),
+        "is_game": np.bool_(model.is_game),
+        "lazy_edges": np.bool_(lazy_edges),
+        "graph_mode": np.bool_(options.graph_mode),
+        "shares_by_depth": np.bool_(options.graph_mode and is_unbounded),
+        # A proof may rest on a time limit, which a later move meets sooner.
+        "reuse_subtree": np.bool_(options.reuse_subtree and not (options.graph_mode and model.is_game)),
+    }
+    return np.array([tuple(values.values())], record(**{k: v.dtype for k, v in values.items()}))
+
+
 class TreeStore:
-    """A forest with one tree for each of a model's seats, and the states of its nodes.
+    """A forest with one tree for each of a model's envs, and the states of its nodes.
 
     Attributes:
-        packed_settings: [1] The settings as a record, which is how kernels take them.
-        width: The most edges that one pass steps at a time.
-        n_lanes: The most passes that one tree has under way.
+        settings: The forest's, as a record.
+        n_descents: The most passes that one tree has under way.
     """
 
-    def __init__(self, planner: "TreePlanner", model: Model, streams: Seeds) -> None:
-        self.edges = edge_actions_for(model.actions, planner.n_sampled_actions)
-        self.width = self.edges.n if planner.deterministic else 1
-        self.n_lanes = min(planner.leaf_batch_size, planner.n_passes)
-        n_leaves, lazy = (
-            planner.n_passes * planner.settings.n_leaves_to_expand,
-            self.width > MANY_ACTIONS,
-        )
-        per_move = 1 + n_leaves * (self.width + lazy)
-        settings = planner.settings._replace(
-            nodes_per_move=per_move,
-            edges_per_move=(1 + n_leaves if lazy else per_move) * self.edges.n,
-            lazy_edges=lazy,
-            n_passes=planner.n_passes,
-        )
-        if not model.actions.is_continuous:
-            settings = settings._replace(widening_scale=0)
-        self.settings = settings
-        self.packed_settings = np.array([tuple(settings)], SETTINGS)
-        self.max_nodes = _tree_size(planner, per_move)
-        size = self.max_nodes, self.edges.n, settings, self.n_lanes
-        tree_bytes = sum(math.prod(shape) * kind.itemsize for shape, kind in tree_layout(*size))
+    def __init__(self, options: TreeOptions, model: Model, streams: Seeds) -> None:
+        self.edges = edge_actions_for(model.actions, options.n_sampled_actions)
+        self._packed = pack_settings(options, model, self.edges.n)
+        self.settings = self._packed[0]
+        self.n_descents = min(options.leaf_batch_size, options.n_passes)
+        self.max_nodes = self._tree_size(options.max_nodes)
+        layout = self._layout(self.max_nodes, self.n_descents)
+        tree_bytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in layout)
         what = f"A search of {len(streams)} trees of {self.max_nodes:,} nodes"
         require_memory(what, (len(streams) + 1) * tree_bytes, SMALLER)
-        if max(math.prod(shape) for shape, _ in tree_layout(*size)) > MAX_INDEX:
+        if max(math.prod(shape) for shape, _ in layout) > MAX_INDEX:
             raise PonderError(f"{what} would have over {MAX_INDEX:,} edges in a tree. {SMALLER}")
-        self.forest = new_forest(streams, *size)
+        self.forest = self._new_forest(streams, layout)
         self.states: Any = None  # [n_trees, max_nodes, ...]
 
-    def make_room_for(self, states: NDArray[Any]) -> None:
+    def allocate_states(self, states: NDArray[Any]) -> None:
         """Allocate `self.states`, once a batch of the model's states has shown their form."""
         if self.states is None:
             shape = (*self.forest.nodes.shape, *states.shape[1:])
@@ -82,31 +102,37 @@ class TreeStore:
 
     def new_spare(self, n_trees: int) -> Forest:
         """Allocate trees that kept subtrees can be copied through."""
-        max_nodes = self.max_nodes if self.settings.reuse_subtree else 1
-        streams = np.zeros(n_trees, np.uint64)
-        return new_forest(streams, max_nodes, self.edges.n, self.settings)
+        layout = self._layout(self.max_nodes if self.settings["reuse_subtree"] else 1, 1)
+        return self._new_forest(np.zeros(n_trees, np.uint64), layout)
 
     def blank_choices(self, n: int) -> Choices:
         """Allocate the results of n searches."""
-        shape = n, self.edges.n
-        return Choices(
-            np.empty(n, np.int64),
-            np.empty(n, np.int64),
-            np.empty(n),
-            np.empty(shape),
-            np.empty(shape),
-        )
+        integers, rows = np.empty((2, n), np.int64), np.empty((2, n, self.edges.n))
+        return Choices(integers[0], integers[1], np.empty(n), rows[0], rows[1])
 
+    def _layout(self, max_nodes: int, n_descents: int) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
+        """List the shape and dtype of one tree's part of each array, up to `Forest.tables`."""
+        settings, n_actions = self.settings, self.edges.n
+        n_edges = max_nodes + 2 * n_actions if settings["lazy_edges"] else max_nodes * n_actions
+        return [
+            ((), HEADER),
+            ((max_nodes,), settings.dtype["blank_node"]),
+            ((n_edges,), settings.dtype["blank_edge"]),
+            ((n_edges if settings["graph_mode"] else max_nodes,), OUTCOME),
+            ((n_descents,), DESCENT),
+            ((n_descents, max_nodes + 1), STEP),
+            ((2 << max_nodes.bit_length() if settings["graph_mode"] else 1,), np.dtype(np.int32)),
+        ]
 
-def _tree_size(planner: "TreePlanner", per_move: int) -> int:
-    if not planner.settings.reuse_subtree:
-        needed = default = per_move
-    else:
-        needed = per_move + 1
-        least = MIN_GRAPH_NODES if planner.settings.graph_mode else 0
-        default = max(MOVES_KEPT * per_move, least)
-    if planner.max_nodes is not None and planner.max_nodes < needed:
-        raise PonderError(
-            f"max_nodes is {planner.max_nodes}, but one move's search may need {needed}."
-        )
-    return planner.max_nodes or default
+    def _new_forest(self, streams: Seeds, layout: list[Any]) -> Forest:
+        arrays = [np.zeros((len(streams), *shape), dtype) for shape, dtype in layout]
+        return Forest._make([*arrays, streams, self._packed])
+
+    def _tree_size(self, max_nodes: int | None) -> int:
+        needed = default = int(self.settings["nodes_per_move"])
+        if self.settings["reuse_subtree"]:
+            least = MIN_GRAPH_NODES if self.settings["graph_mode"] else 0
+            needed, default = needed + 1, max(MOVES_KEPT * needed, least)
+        if max_nodes is not None and max_nodes < needed:
+            raise PonderError(f"max_nodes is {max_nodes}, but one move's search may need {needed}.")
+        return int(max_nodes or default)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ponder.models.base import TERMINATED, TRUNCATED
+from ponder.planners.tree.algorithm import Algorithm
+from ponder.planners.tree.forest import EDGE_FIELDS, NODE_FIELDS, NONE, Forest, Record
 from ponder.planners.tree.edge_actions import EdgeActions
-from ponder.planners.tree.forest import NONE, Forest
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,13 +22,17 @@ class OutcomeView:
 
 @dataclasses.dataclass(frozen=True)
 class EdgeView:
-    """A legal action. `quality` is None until it has been tried or rated."""
+    """A legal action. `quality` is None until it has been tried or rated.
+
+    `statistics` holds the algorithm's `edge_statistics`, by name.
+    """
 
     action: Any
     visits: int
     quality: float | None
     prior: float
     outcomes: tuple[OutcomeView, ...]
+    statistics: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +41,7 @@ class NodeView:
 
     In a game, its value and its edges' qualities are those of `player`, who is to move.
     `proven` says that its value is exact, or that a best-first search found a goal from it.
+    `statistics` holds the algorithm's `node_statistics`, by name.
     """
 
     index: int
@@ -46,6 +52,7 @@ class NodeView:
     player: int
     proven: bool
     _tree: "TreeView" = dataclasses.field(repr=False)
+    statistics: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False)
 
     @property
     def edges(self) -> tuple[EdgeView, ...]:
@@ -56,14 +63,16 @@ class NodeView:
 class TreeView:
     """A search tree, or graph, as it was when the view was taken."""
 
-    def __init__(self, forest: Forest, seat: int, states: np.ndarray, actions: EdgeActions) -> None:
-        head = forest.heads[seat]
-        self._nodes = forest.nodes[seat, : head["n_nodes"]].copy()
-        self._edges = forest.edges[seat, : head["n_edges"]].copy()
-        self._outcomes = forest.outcomes[seat, : head["n_outcomes"]].copy()
-        self._states = states.copy()
+    def __init__(
+        self, forest: Forest, seat: int, states: np.ndarray, actions: EdgeActions, algorithm: Algorithm | None = None
+    ) -> None:
+        header, self._algorithm = forest.headers[seat], algorithm or Algorithm()
+        self._nodes = forest.nodes[seat, : header["n_nodes"]].copy()
+        self._edges = forest.edges[seat, : header["n_edges"]].copy()
+        self._outcomes = forest.outcomes[seat, : header["n_outcomes"]].copy()
+        self._states = states[: header["n_nodes"]].copy()
         self._states.flags.writeable = False
-        self._root, self._played = int(head["root"]), int(head["played"])
+        self._root, self._played = int(header["root"]), int(header["played"])
         self._actions = actions
 
     @property
@@ -93,33 +102,20 @@ class TreeView:
     def best_rank(self, node: NodeView) -> int | None:
         """Return which of `node.edges` is best, or None if it has tried none.
 
-        That is the most visited, unless a proven one is as good. Ties go to the action that was
-        chosen, and then to the higher quality.
+        That is the most visited, unless the algorithm knows better, as from a proof. Ties go to
+        the action that was chosen, and then to the higher quality.
         """
         first, count = self._nodes[node.index][["first_edge", "n_edges"]].item()
         edges = self._edges[first : first + count]
-        tried = np.flatnonzero((edges["visits"] > 0) & (edges["n_outcomes"] > 0)).tolist()
-        visits, qualities, proven = (
-            edges[name].tolist() for name in ("visits", "quality", "proven")
-        )
-        played = self._played - first
-        usual = max(
-            (rank for rank in tried if not proven[rank]),
-            key=lambda rank: (visits[rank], rank == played, qualities[rank]),
-            default=None,
-        )
-        sure = max(
-            (rank for rank in tried if proven[rank]),
-            key=lambda rank: (qualities[rank], rank == played),
-            default=None,
-        )
-        if sure is None or usual is None:
-            return usual if sure is None else sure
-        return sure if self.root.proven or qualities[sure] >= qualities[usual] else usual
+        visits, played = edges["visits"] * (edges["n_outcomes"] > 0), self._played - first
+        ranks = self._algorithm._best_ranks(edges, self._nodes[node.index])
+        ranks = [rank for rank in ranks if visits[rank]]
+        ranks = ranks or np.flatnonzero(visits == visits.max(initial=1)).tolist()
+        return max(ranks, key=lambda rank: (rank == played, edges["quality"][rank]), default=None)
 
     def _node(self, index: int) -> NodeView:
         node = self._nodes[index]
-        status = int(node["status"])
+        status, statistics = int(node["status"]), _statistics(node, NODE_FIELDS)
         return NodeView(
             index,
             float(node["value"]),
@@ -127,8 +123,9 @@ class TreeView:
             status == TERMINATED,
             status == TRUNCATED,
             int(node["player"]),
-            bool(node["proven"]),
+            status == TERMINATED or bool(statistics.get("proven")),
             self,
+            statistics,
         )
 
     def _edges_of(self, index: int) -> tuple[EdgeView, ...]:
@@ -136,8 +133,8 @@ class TreeView:
         edges = self._edges[first : first + count]
         if not count:
             return ()
-        salts = np.full(count, self._nodes["salt"][index], np.int64)
-        actions = self._actions.actions(salts, edges["action"].astype(np.int64)).tolist()
+        seeds = np.full(count, self._nodes["action_seed"][index], np.int64)
+        actions = self._actions.actions(seeds, edges["action"].astype(np.int64)).tolist()
         return tuple(
             EdgeView(
                 self._actions.decode(action),
@@ -145,6 +142,7 @@ class TreeView:
                 float(edge["quality"]) if edge["has_quality"] else None,
                 float(edge["prior"]),
                 self._outcomes_from(int(edge["first_outcome"])),
+                _statistics(edge, EDGE_FIELDS),
             )
             for edge, action in zip(edges, actions, strict=True)
         )
@@ -155,3 +153,7 @@ class TreeView:
             reward, child, count, index = self._outcomes[index].item()
             outcomes.append(OutcomeView(self._node(child), reward, count))
         return tuple(sorted(outcomes, key=lambda o: (-o.count, -o.child.visits)))
+
+
+def _statistics(record: Record, shared: dict[str, str]) -> dict[str, Any]:
+    return {name: record[name].tolist() for name in record.dtype.names if name not in shared}

@@ -37,24 +37,24 @@ class CpuEngine:
         self._kernel, self._layout = kernel, layout
         self._max_threads = n_threads or default_thread_count()
         # The kernel's last arguments: a thread's own arrays, and the one row of its spares.
-        self._room_of = functools.cache(lambda thread: (_new_work(layout), new_spares(1), 0))
+        self._scratch_of = functools.cache(lambda thread: (_new_work(layout), new_spares(1), 0))
         self._search: Any = None
         self._params: Any = None
         self._seconds_a_move = SECONDS_A_BLOCK  # Until one has been timed.
         self.overlap = 1.0
 
-    def run(self, task: Task) -> None:
+    def fill(self, task: Task) -> None:
         """Fill in the task."""
         if self._search is None or task.world.params is not self._params:
             self._params = task.world.params
-            example = task, 0, 0, *self._room_of(0)
+            example = task, 0, 0, *self._scratch_of(0)
             self._search = specialised(self._kernel, example, self._params, self._layout)
         n, start = len(task.seats), time.perf_counter()
         seconds_a_row = self._seconds_a_move * task.max_moves
         n_worthwhile = int(n * seconds_a_row / LEAST_SECONDS_A_THREAD)
         self.overlap = n_threads = max(1, min(self._max_threads, n, n_worthwhile))
         if n_threads == 1:
-            self._search(task, 0, n, *self._room_of(0))
+            self._search(task, 0, n, *self._scratch_of(0))
         else:
             size = math.ceil(min(n / n_threads, SECONDS_A_BLOCK / seconds_a_row))
             firsts = iter(range(0, n, size))
@@ -62,7 +62,7 @@ class CpuEngine:
             def search_blocks(thread: int) -> None:
                 try:
                     for first in firsts:
-                        self._search(task, first, min(first + size, n), *self._room_of(thread))
+                        self._search(task, first, min(first + size, n), *self._scratch_of(thread))
                 finally:
                     list(firsts)  # After an error or Ctrl-C, leaves the others nothing to begin.
 

@@ -38,7 +38,7 @@ def require_gpu() -> None:
 class CudaEngine:
     """Keeps the trees and their states on the GPU. A move sends its roots, and fetches choices.
 
-    Each tree's head and stream make the round trip too, so that the host may change them.
+    Each tree's header and stream make the round trip too, so that the host may change them.
     """
 
     overlap = math.inf
@@ -49,20 +49,20 @@ class CudaEngine:
         self._kernel, self._new_spares = gpu_kernel(kernel, layout), new_spares
         self._host: Any = None
 
-    def run(self, task: Task) -> None:
+    def fill(self, task: Task) -> None:
         """Fill in the task."""
         if self._host is None:
             self._allocate(task.trees)
         ours, theirs = self._host.forest, self._trees.forest
-        theirs.heads.copy_to_device(ours.heads)
+        theirs.headers.copy_to_device(ours.headers)
         theirs.streams.copy_to_device(ours.streams)
-        given = task.settings, task.world, task.seats, task.roots, task.horizons, task.max_moves
-        settings, world, *roots = _each_array(cuda.to_device, given)
+        given = task.world, task.seats, task.roots, task.horizons, task.max_moves
+        world, *roots = _each_array(cuda.to_device, given)
         results = task.states, task.drawn_states, task.choices, task.reports
         filled = _each_array(cuda.device_array_like, results)
-        self._launch(Task(settings, world, self._trees, *roots, *filled))
-        sources = nested.leaves((filled, theirs.heads, theirs.streams))
-        targets = nested.leaves((results, ours.heads, ours.streams))
+        self._launch(Task(world, self._trees, *roots, *filled))
+        sources = nested.leaves((filled, theirs.headers, theirs.streams))
+        targets = nested.leaves((results, ours.headers, ours.streams))
         for source, target in zip(sources, targets, strict=True):
             source.copy_to_host(target)
 
@@ -82,9 +82,10 @@ class CudaEngine:
                 f"The search trees need {needed / 1e9:,.1f} GB of the GPU's memory, and "
                 f"{free / 1e9:,.1f} GB is free. Lower n_passes, max_nodes or n_envs."
             )
-        # Only the heads and the tables are read before they are written.
+        # Only the headers, the tables and the settings are read before they are written.
         self._trees, self._spares = _each_array(cuda.device_array_like, (trees, spares))
         self._trees.forest.tables.copy_to_device(trees.forest.tables)
+        self._trees.forest.settings.copy_to_device(trees.forest.settings)
         self._host = trees
 
     def _launch(self, task: Task) -> None:
@@ -98,8 +99,8 @@ class CudaEngine:
                 self._kernel[n_blocks, THREADS_A_BLOCK](*arguments)
         except NumbaError as error:
             raise PonderError(
-                "Numba cannot compile this search for the GPU, where an env's dynamics and a "
-                f"selection rule may not make arrays: {error}"
+                "Numba cannot compile this search for the GPU, where an env's dynamics and an "
+                f"algorithm may not make arrays: {error}"
             ) from error
 
 
@@ -115,17 +116,16 @@ def gpu_kernel(search_moves: MovesKernel, layout: WorkLayout) -> Any:
     note_compilation("Compiling for the GPU. It takes up to half a minute.")
     # Numba needs these as plain constants.
     (n_state, state), (n_seen, seen) = layout.state, layout.observation
-    head, walk, report = (numba.from_dtype(kind) for _, kind in layout[:3])
+    header, descent, report = (numba.from_dtype(kind) for _, kind in layout[:3])
     (n_point, point), n_actions = layout.point, layout.mask[0]
     n_ratings, n_activations = layout.ratings[0], layout.activations[0]
 
     @cuda.jit
     def search_on_gpu(task: Task, spares: Spares) -> None:
         work = Work(
-            cuda.local.array(1, head),
-            cuda.local.array(1, walk),
+            cuda.local.array(1, header),
+            cuda.local.array(1, descent),
             cuda.local.array(1, report),
-            cuda.local.array(n_actions, np.float64),
             cuda.local.array(n_state, state),
             cuda.local.array(n_state, state),
             cuda.local.array(n_seen, seen),

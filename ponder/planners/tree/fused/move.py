@@ -16,9 +16,9 @@ from ponder.models.base import OPEN, TERMINATED
 from ponder.models.compiled_steps import Steps, copy_row, has_nan
 from ponder.models.keys import hash_row
 from ponder.planners.tree.edge_actions import fill_sampled_action
-from ponder.planners.tree.forest import NONE, Forest, Record, Settings, Tree, tree_at
+from ponder.planners.tree.forest import NONE, Forest, Record, Tree, tree_at
 from ponder.planners.tree.fused.task import BAD_ENV, FINE, Spares, Task, Work, World
-from ponder.planners.tree.phases import Algorithm, phases_of, rate_node, record_step
+from ponder.planners.tree.phases import Phases, rate_node, record_step
 from ponder.planners.tree.reuse import place_root
 from ponder.streams import new_seed
 
@@ -27,23 +27,22 @@ MovesKernel = Callable[[Task, int, int, Work, Spares, int], None]
 
 @functools.cache
 def moves_kernel(
-    algorithm: Algorithm, steps: Steps, rate: Callable[..., Any], continuous: bool
+    phases: Phases, layout: Any, steps: Steps, rate: Callable[..., Any], continuous: bool
 ) -> MovesKernel:
-    """Compile the kernel that does rows `first` to `stop` of a task."""
-    search, end_move = _searching(algorithm, steps, rate, continuous), phases_of(algorithm).end_move
+    """Compile the kernel that does rows `first` to `stop` of a task, for settings of this dtype."""
+    search, end_move = _searching(phases, steps, rate, continuous), phases.end_move
     take, _, fill_mask, player_to_move, _ = steps
 
-    @kernel
     def search_moves(
         task: Task, first: int, stop: int, work: Work, spares: Spares, spare_row: int
     ) -> None:
-        settings, world, choices = task.settings[0], task.world, task.choices
+        world, choices = task.world, task.choices
         spare, origins = tree_at(spares.forest, spare_row, 0), spares.origins[spare_row]
         state, stream = work.state, work.streams[2:]
         for row in range(first, stop):
             forest, seat, report = task.trees.forest, task.seats[row], work.report[0]
-            work.head[0], work.streams[3] = forest.heads[seat], forest.streams[seat]
-            tree, states, head = _tree_in(forest, seat, work), task.trees.states[seat], work.head[0]
+            work.header[0], work.streams[3] = forest.headers[seat], forest.streams[seat]
+            tree, states, header = _tree_in(forest, seat, work), task.trees.states[seat], work.header[0]
             report.fault = report.n_moves = report.n_rows = report.total_depth = report.drew = 0
             copy_row(task.roots[row], state)
             for move in range(min(task.max_moves, task.horizons[row])):
@@ -53,47 +52,46 @@ def moves_kernel(
                 at = row * task.max_moves + move
                 copy_row(state, task.states[at])
                 is_new, n_moved = place_root(
-                    tree, spare, settings, hash_row(state), work.mask, origins
+                    tree, spare, hash_row(state), work.mask, origins
                 )
                 _renumber(states, origins[:n_moved], spares.states[spare_row])
-                copy_row(state, states[head.root])
-                tree.nodes[head.root].player = player_to_move(state, world.params)
-                head.horizon = task.horizons[row] - move
-                search(tree, settings, states, world, work, report, task.drawn_states[row], is_new)
+                copy_row(state, states[header.root])
+                tree.nodes[header.root].player = player_to_move(state, world.params)
+                header.horizon = task.horizons[row] - move
+                search(tree, states, world, work, report, task.drawn_states[row], is_new)
                 if report.fault != FINE:
                     break
-                end_move(tree, settings, choices, at)
+                end_move(tree, choices, at)
                 report.n_moves += 1
-                report.total_depth += head.total_depth
+                report.total_depth += header.total_depth
                 if move + 1 == task.max_moves:
                     break
 
                 number = choices.numbers[at]
                 if continuous:
-                    fill_sampled_action(world.box, choices.salts[at], number, stream, work.point)
+                    fill_sampled_action(world.box, choices.action_seeds[at], number, stream, work.point)
                 copy_row(task.states[at], state)
                 stream[0] = 0
                 if take(state, number, work.point, world.params, stream)[1] or stream[0]:
                     break
-            forest.heads[seat], forest.streams[seat] = head, work.streams[3]
+            forest.headers[seat], forest.streams[seat] = header, work.streams[3]
             task.reports[row] = report
 
-    return search_moves
+    return kernel(search_moves, layout)
 
 
 @accessor
 def _tree_in(forest: Forest, seat: int, work: Work) -> Tree:
     return Tree(
-        work.head[0],
+        work.header[0],
         forest.nodes[seat],
         forest.edges[seat],
         forest.outcomes[seat],
-        work.walk[0],
+        work.descent[0],
         forest.paths[seat, 0],
         forest.tables[seat],
-        forest.root_priors[seat],
-        work.weights,
         work.streams[3:],
+        forest.settings[0],
     )
 
 
@@ -106,23 +104,22 @@ def _any(mask: Any) -> bool:
 
 
 @inlined
-def _renumber(states: Any, origins: Any, room: Any) -> None:
+def _renumber(states: Any, origins: Any, spare: Any) -> None:
     for node in range(len(origins)):
-        copy_row(states[origins[node]], room[node])
+        copy_row(states[origins[node]], spare[node])
     for node in range(len(origins)):
-        copy_row(room[node], states[node])
+        copy_row(spare[node], states[node])
 
 
 def _searching(
-    algorithm: Algorithm, steps: Steps, rate: Callable[..., Any], continuous: bool
+    phases: Phases, steps: Steps, rate: Callable[..., Any], continuous: bool
 ) -> Callable[..., None]:
-    (begin_move, next_edges, _), expand = phases_of(algorithm), _expanding(steps, continuous)
+    (begin_move, next_edges, _), expand = phases, _expanding(steps, continuous)
 
     @accessor
     def search(
         tree: Tree,
-        settings: Settings,
-        states: Any,
+            states: Any,
         world: World,
         work: Work,
         report: Record,
@@ -130,29 +127,29 @@ def _searching(
         rates_root: bool,
     ) -> None:
         """Run a move's passes from the root, whose state and mask are in `work`."""
-        head, ratings = tree.head, work.ratings
-        head.passes_left, tree.walk.is_under_way = settings.n_passes, False
-        leaf, depth = head.root if rates_root else NONE, 0
+        header, ratings = tree.header, work.ratings
+        header.passes_left, tree.descent.is_under_way = tree.settings.n_passes, False
+        leaf, depth = header.root if rates_root else NONE, 0
         first = edge = stop = 0
         # A turn rates a leaf and steps an edge. With one call of each, the kernel stays small.
         while report.fault == FINE:
             if leaf != NONE:
                 work.streams[0] = new_seed(tree.stream)
-                a, b, c = rate(world, work, report, head.horizon - depth, settings.discount)
+                a, b, c = rate(world, work, report, header.horizon - depth, tree.settings.discount)
                 if report.fault != FINE:
                     return
                 rate_node(tree, leaf, ratings[:a], ratings[a : a + b], ratings[a + b : a + b + c])
             if depth == 0:
-                begin_move(tree, settings)
+                begin_move(tree)
             if edge == stop:
-                first, count = next_edges(tree, settings, head.passes_left)
+                first, count = next_edges(tree, header.passes_left)
                 if count == 0:
                     return
-                edge, stop, depth = first, first + count, tree.walk.depth + 1
+                edge, stop, depth = first, first + count, tree.descent.depth + 1
                 for rank in range(count):
                     work.seeds[rank] = new_seed(tree.stream)
             rank = edge - first
-            leaf = expand(tree, settings, states, world, work, report, drawn_state, edge, rank)
+            leaf = expand(tree, states, world, work, report, drawn_state, edge, rank)
             edge += 1
 
     return search
@@ -165,8 +162,7 @@ def _expanding(steps: Steps, continuous: bool) -> Callable[..., int]:
     @inlined
     def expand(
         tree: Tree,
-        settings: Settings,
-        states: Any,
+            states: Any,
         world: World,
         work: Work,
         report: Record,
@@ -175,10 +171,11 @@ def _expanding(steps: Steps, continuous: bool) -> Callable[..., int]:
         rank: int,
     ) -> int:
         """Step an edge into `work.state`. Returns its child if that needs a rating, or NONE."""
-        parent, state, params = tree.path[tree.walk.depth].node, work.state, world.params
+        settings = tree.settings
+        parent, state, params = tree.path[tree.descent.depth].node, work.state, world.params
         number, seed, stream = np.int64(tree.edges[edge].action), work.seeds[rank], work.streams[2:]
         if continuous:
-            fill_sampled_action(world.box, tree.nodes[parent].salt, number, stream, work.point)
+            fill_sampled_action(world.box, tree.nodes[parent].action_seed, number, stream, work.point)
         copy_row(states[parent], state)
         stream[0] = seed
         reward, ended = take(state, number, work.point, params, stream)
@@ -187,14 +184,14 @@ def _expanding(steps: Steps, continuous: bool) -> Callable[..., int]:
         by_chance = stream[0] != seed
         if by_chance:
             report.drew, report.drawn_number = 1, number
-            report.drawn_salt = tree.nodes[parent].salt
+            report.drawn_action_seed = tree.nodes[parent].action_seed
             copy_row(states[parent], drawn_state)
-        if tree.walk.wants_edges or not settings.lazy_edges:
+        if tree.descent.wants_edges or not settings.lazy_edges:
             fill_mask(state, params, work.mask)
         key = hash_row(state) if by_chance or settings.graph_mode or settings.reuse_subtree else 0
         status, player = np.int8(TERMINATED if ended else OPEN), player_to_move(state, params)
         step = key, np.float64(reward), status, by_chance, np.int8(player)
-        child = record_step(tree, settings, edge, work.mask, step)
+        child = record_step(tree, edge, work.mask, step)
         if child != NONE:
             copy_row(state, states[child])
         return NONE if ended else child

@@ -10,20 +10,12 @@ from numpy.typing import NDArray
 
 from ponder._jit import inlined
 from ponder.models.compiled_steps import Choosing, Steps, copy_row, has_nan
-from ponder.networks.inference.dense import run_observation
-from ponder.planners import raters
+from ponder.networks.dense import run_observation
 from ponder.planners.tree.edge_actions import HIGH, LOW
 from ponder.planners.tree.forest import Record
 from ponder.planners.tree.fused.task import BAD_ENV, BAD_NETWORK, FINE, STRAY_LABEL, Work, World
 from ponder.streams import new_seed
 
-RATERS = (
-    raters.RolloutNewLeafRater,
-    raters.LeafValueRater,
-    raters.ValueNetworkNewLeafRater,
-    raters.QualityNetworkNewLeafRater,
-    raters.PolicyValueNewLeafRater,
-)
 # How many values, qualities and logits `work.ratings` holds, end to end.
 Sizes = tuple[int, int, int]
 
@@ -42,16 +34,10 @@ class LeafRater(NamedTuple):
 
 
 def leaf_rater(rater: Any, steps: Steps, n_actions: int, continuous: bool) -> LeafRater:
-    """Compile one of `RATERS`."""
-    if type(rater) is raters.RolloutNewLeafRater:
-        counts = int(rater.rollout_time_limit), int(rater.n_rollouts), 0
-        return LeafRater(_by_rollouts(steps), counts)
-    if type(rater) is raters.ValueNetworkNewLeafRater and not continuous:
-        return LeafRater(_by_children(steps), (1, 0, 0))
-    if type(rater) is raters.QualityNetworkNewLeafRater:
-        return LeafRater(_by_network(steps), (0, n_actions, 0))
-    has_policy = type(rater) is raters.PolicyValueNewLeafRater
-    return LeafRater(_by_network(steps), (1, 0, n_actions * has_policy))
+    """Compile the form that a rater declares."""
+    kind, counts = rater._compiled_form(n_actions, continuous)
+    compile_ = {"rollouts": _by_rollouts, "children": _by_children, "network": _by_network}[kind]
+    return LeafRater(compile_(steps), counts)
 
 
 @functools.cache
@@ -130,14 +116,14 @@ def _by_rollouts(steps: Steps) -> Callable[..., Sizes]:
     @inlined
     def rate(world: World, work: Work, report: Record, steps_left: int, discount: float) -> Sizes:
         time_limit, n_rollouts, _ = world.counts
-        room = Choosing(work.mask, work.point, world.box[LOW], world.box[HIGH])
+        choosing = Choosing(work.mask, work.point, world.box[LOW], world.box[HIGH])
         length, total = min(time_limit, steps_left), 0.0
         stream, step_stream = work.streams[1:], work.streams[2:]
         for _ in range(n_rollouts):
             copy_row(work.state, work.ahead)
             stream[0] = new_seed(work.streams)
             total += roll_out(
-                work.ahead, world.params, None, length, discount, stream, step_stream, room
+                work.ahead, world.params, None, length, discount, stream, step_stream, choosing
             )[0]
             if has_nan(work.ahead) or not math.isfinite(total):
                 report.fault = BAD_ENV

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ponder._jit import record
 from ponder.models.base import Floats, Ints, Seeds
-from ponder.networks.inference.dense import Float32s
-from ponder.planners.tree.forest import Forest, Records, record
+from ponder.networks.dense import Float32s
+from ponder.planners.tree.forest import Forest, Records
 from ponder.planners.tree.store import Choices
 
 FINE, BAD_ENV, BAD_NETWORK, STRAY_LABEL = range(4)
@@ -19,7 +20,7 @@ REPORT = record(
     total_depth="i8",
     drew="i8",  # 1 if an imagined step drew random numbers. The last that did took this edge.
     drawn_number="i8",
-    drawn_salt="i8",
+    drawn_action_seed="i8",
 )
 
 
@@ -40,7 +41,7 @@ class Trees(NamedTuple):
 
 
 class Spares(NamedTuple):
-    """Room to copy kept subtrees through, with a row for each search that runs at once."""
+    """Space to copy kept subtrees through, with a row for each search that runs at once."""
 
     forest: Forest
     states: NDArray[Any]  # [n, max_nodes, state_size]
@@ -53,7 +54,6 @@ class Task(NamedTuple):
     It plays its own choices, and stops at a step that ends the episode or draws random numbers.
     """
 
-    settings: Records  # [1]
     world: World
     trees: Trees
     seats: Ints  # [n]
@@ -69,14 +69,13 @@ class Task(NamedTuple):
 class Work(NamedTuple):
     """One thread's scratch arrays.
 
-    The first four, and the tree's stream, stand in for what a search writes at every pass. Where
+    The first three, and the tree's stream, stand in for what a search writes at every pass. Where
     they belong, they share cache lines with those of trees that other threads are searching.
     """
 
-    head: Records  # [1]
-    walk: Records  # [1]
+    header: Records  # [1]
+    descent: Records  # [1]
     report: Records  # [1]
-    weights: Floats  # [n_actions]
     state: NDArray[Any]  # [state_size] The leaf's.
     ahead: NDArray[Any]  # [state_size] One that the rater reaches from it.
     observation: NDArray[Any]  # [observation_size]

@@ -1,0 +1,162 @@
+"""Best-first search for a goal, by the rule of Levin tree search (Orseau et al., 2018).
+
+A pass tries the cheapest untried action anywhere in the tree. One that ends a line of d actions,
+which the policy would take with probability π, costs
+
+    ln(d / π) − value_weight × the value of the state where it is taken.
+
+Each edge holds the least cost beneath it, so a descent finds that action with no queue. A state
+that is met again is searched again only if the new line has gathered more reward on the way.
+"""
+
+import dataclasses
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ponder._jit import inlined
+from ponder.errors import require_range
+from ponder.models.base import OPEN, TERMINATED, Floats
+from ponder.planners.tree.algorithm import Algorithm
+from ponder.planners.tree.defaults import beats, make_certain
+from ponder.planners.tree.forest import NONE, Record, Tree, descend, edge_range, is_above, path_end, reopen
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class BestFirst(Algorithm):
+    """The algorithm of `BestFirstAgent`, which describes its arguments."""
+
+    value_weight: float
+    uniform_share: float
+    goal_reward: float
+
+    node_statistics: ClassVar = {
+        "is_priced": np.bool_,  # Its edges have their costs.
+        "proven": np.bool_,  # A goal was found from it, as the root.
+        "gathered": np.float64,  # The sum of the rewards on the way to it.
+    }
+    edge_statistics: ClassVar = {"on_best_line": np.bool_, "cost": np.float32}
+
+    def __post_init__(self) -> None:
+        require_range("value_weight", self.value_weight, 0)
+        require_range("uniform_share", self.uniform_share, 0, 1)
+        require_range("goal_reward", self.goal_reward, -math.inf)
+
+    @staticmethod
+    @inlined
+    def prepare(tree: Tree, params: Record) -> None:
+        _price_edges(tree, tree.nodes[tree.header.root], 0, 0.0, params)
+
+    @staticmethod
+    @inlined
+    def select(tree: Tree, params: Record) -> tuple[int, int]:
+        """Follow the least cost. A pass goes on until it meets a new state, or a goal."""
+        descent = tree.descent
+        if descent.last_edge != NONE:
+            index, descent.last_edge = descent.last_edge, NONE
+            outcome, edge = tree.outcomes[descent.last_outcome], tree.edges[index]
+            child, gathered = tree.nodes[outcome.child], path_end(tree).gathered + outcome.reward
+            if not child.is_priced or _is_goal(child, outcome.reward, params):
+                child.gathered = gathered
+                descend(tree, index, descent.last_outcome)
+                return 0, 0
+            if is_above(gathered, child.gathered):
+                reopen(tree, edge)
+                return index, 1
+            edge.cost = math.inf
+            _reprice_path(tree)
+            descent.depth = 0
+        while not tree.nodes[tree.header.root].proven:
+            index = _cheapest(tree, path_end(tree))
+            if index == NONE:  # Only at the root: every state has been met.
+                break
+            if not tree.edges[index].n_outcomes:
+                return index, 1
+            descend(tree, index, tree.edges[index].first_outcome)
+        tree.header.passes_left = 0
+        return 0, 0
+
+    @staticmethod
+    @inlined
+    def backup(tree: Tree, params: Record) -> None:
+        """Price the new leaf's edges, and mark the line to it if that is the best so far."""
+        root, leaf, length = tree.nodes[tree.header.root], path_end(tree), tree.descent.depth
+        if not length:
+            return
+        last = tree.path[length - 1]
+        others = _cost_besides_surprise(tree.nodes[last.node], length - 1, params)
+        _price_edges(tree, leaf, length, tree.edges[last.edge].cost - others, params)
+        _reprice_path(tree)
+
+        return_, best_return = leaf.rating, -math.inf
+        for index in edge_range(root):
+            if tree.edges[index].on_best_line:
+                best_return = tree.edges[index].quality
+        for depth in range(length - 1, -1, -1):
+            step = tree.path[depth]
+            node, edge = tree.nodes[step.node], tree.edges[step.edge]
+            return_ = step.reward + tree.settings.discount * return_
+            edge.quality = max(edge.quality, return_) if edge.visits else return_
+            edge.has_quality = True
+            node.visits += 1
+            edge.visits += 1
+        root.proven = _is_goal(leaf, last.reward, params)
+        if root.proven or return_ > best_return:
+            for depth in range(length):
+                for index in edge_range(tree.nodes[tree.path[depth].node]):
+                    tree.edges[index].on_best_line = index == tree.path[depth].edge
+
+    @staticmethod
+    @inlined
+    def decide(tree: Tree, qualities: Floats, histogram: Floats, params: Record) -> tuple[int, float]:
+        root = tree.nodes[tree.header.root]
+        best = root.first_edge  # If every action stays put.
+        for index in edge_range(root):
+            best = index if tree.edges[index].on_best_line else best
+        make_certain(histogram, tree.edges[best].action)
+        return best, qualities[tree.edges[best].action]
+
+    def _best_ranks(self, edges: Any, node: Record) -> list[int]:
+        return np.flatnonzero(edges["on_best_line"]).tolist()
+
+
+@inlined
+def _price_edges(tree: Tree, node: Record, depth: int, surprise: float, params: Record) -> None:
+    """Give a new node's edges their costs. `surprise` is −ln π of the line to it."""
+    base, node.is_priced = _cost_besides_surprise(node, depth, params) + surprise, True
+    is_open = node.status == OPEN and depth < tree.header.horizon
+    for index in edge_range(node):
+        edge = tree.edges[index]
+        prior = (1 - params.uniform_share) * edge.prior + params.uniform_share / node.n_edges
+        edge.cost = base - math.log(max(prior, 1e-30)) if is_open else math.inf
+
+
+@inlined
+def _cost_besides_surprise(node: Record, depth: int, params: Record) -> float:
+    return math.log(depth + 1) - params.value_weight * node.rating
+
+
+@inlined
+def _cheapest(tree: Tree, node: Record) -> int:
+    best, best_score, n_ties = NONE, -math.inf, 0
+    for index in edge_range(node):
+        if tree.edges[index].cost < math.inf:
+            wins, n_ties = beats(tree, -tree.edges[index].cost, best_score, n_ties)
+            if wins:
+                best, best_score = index, -tree.edges[index].cost
+    return best
+
+
+@inlined
+def _reprice_path(tree: Tree) -> None:
+    for depth in range(tree.descent.depth, 0, -1):
+        cost = math.inf
+        for index in edge_range(tree.nodes[tree.path[depth].node]):
+            cost = min(cost, tree.edges[index].cost)
+        tree.edges[tree.path[depth - 1].edge].cost = cost
+
+
+@inlined
+def _is_goal(child: Record, reward: float, params: Record) -> bool:
+    return child.status == TERMINATED and reward > params.goal_reward

@@ -1,0 +1,126 @@
+"""Deterministic MCTS: greedy descents over a graph of running-mean values.
+
+After Miłoś et al. (2019), "Uncertainty-sensitive learning and planning with ensembles".
+"""
+
+import dataclasses
+import math
+from typing import ClassVar, Self
+
+import numpy as np
+
+from ponder._jit import inlined
+from ponder.errors import require_flag, require_range
+from ponder.models.base import Floats
+from ponder.planners.tree.algorithm import Algorithm
+from ponder.planners.tree.defaults import beats, make_certain
+from ponder.planners.tree.forest import NONE, Record, Tree, can_descend, descend, edge_range, goes_on, has_no_action, path_end
+from ponder.streams import integer, uniform
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Deterministic(Algorithm):
+    """The algorithm of `DeterministicMCTSAgent`, which describes its arguments."""
+
+    avoid_loops: bool
+    dead_end_value: float
+    epsilon: float
+
+    # Set from the moment that a pass finds no child left there until it is backed up.
+    node_statistics: ClassVar = {"is_dead_end": np.bool_}
+    expands_all_actions: ClassVar = True
+
+    def __post_init__(self) -> None:
+        require_flag("avoid_loops", self.avoid_loops)
+        require_range("dead_end_value", self.dead_end_value, -math.inf)
+        require_range("epsilon", self.epsilon, 0, 1)
+
+    def for_evaluation(self) -> Self:
+        return self._with(epsilon=0.0)
+
+    @staticmethod
+    @inlined
+    def select(tree: Tree, params: Record) -> tuple[int, int]:
+        """Follow the best children to a leaf, expand it, and take its best child too."""
+        while can_descend(tree):
+            node = path_end(tree)
+            if not _is_expanded(tree, node):
+                tree.descent.leaves_left -= 1
+                return node.first_edge, node.n_edges
+            index = _best_edge(tree, node, params.avoid_loops)
+            if index == NONE:
+                node.is_dead_end = True
+                return 0, 0
+            descend(tree, index, tree.edges[index].first_outcome)
+            if tree.descent.leaves_left == 0:
+                return 0, 0
+        path_end(tree).is_dead_end = goes_on(tree, path_end(tree)) and has_no_action(path_end(tree))
+        return 0, 0
+
+    @staticmethod
+    @inlined
+    def backup(tree: Tree, params: Record) -> None:
+        """Give each node on the path one more sample of its return."""
+        leaf = path_end(tree)
+        return_ = leaf.value
+        if leaf.is_dead_end:
+            return_, leaf.is_dead_end = params.dead_end_value, False
+            _add_sample(leaf, return_)
+        for depth in range(tree.descent.depth - 1, -1, -1):
+            step = tree.path[depth]
+            return_ = step.reward + tree.settings.discount * return_
+            _add_sample(tree.nodes[step.node], return_)
+            tree.edges[step.edge].visits += 1
+            _refresh(tree, tree.edges[step.edge])
+
+    @staticmethod
+    @inlined
+    def decide(tree: Tree, qualities: Floats, histogram: Floats, params: Record) -> tuple[int, float]:
+        """Play the best child, or with probability epsilon any."""
+        root = tree.nodes[tree.header.root]
+        best = _best_edge(tree, root, params.avoid_loops)
+        if best == NONE:  # Every action stays put, and one must still be played.
+            best = _best_edge(tree, root, False)
+        for index in edge_range(root):
+            qualities[tree.edges[index].action] = tree.edges[index].quality
+        make_certain(histogram, tree.edges[best].action)
+        if params.epsilon and uniform(tree.stream) < params.epsilon:
+            best = root.first_edge + integer(tree.stream, root.n_edges)
+        return best, root.value
+
+
+@inlined
+def _best_edge(tree: Tree, node: Record, avoid_path: bool) -> int:
+    best, best_quality, n_ties = NONE, -math.inf, 0
+    for index in edge_range(node):
+        edge = tree.edges[index]
+        child = _refresh(tree, edge)
+        if avoid_path and tree.nodes[child].mark == tree.descent.mark:
+            continue
+        wins, n_ties = beats(tree, edge.quality, best_quality, n_ties)
+        if wins:
+            best, best_quality = index, edge.quality
+    return best
+
+
+@inlined
+def _refresh(tree: Tree, edge: Record) -> int:
+    """Recompute an edge's quality from its latest outcome, and return that child."""
+    outcome = tree.outcomes[edge.first_outcome]
+    edge.quality = outcome.reward + tree.settings.discount * tree.nodes[outcome.child].value
+    edge.has_quality = True
+    return outcome.child
+
+
+@inlined
+def _is_expanded(tree: Tree, node: Record) -> bool:
+    expanded = True
+    for index in edge_range(node):
+        expanded &= tree.edges[index].n_outcomes > 0
+    return expanded
+
+
+@inlined
+def _add_sample(node: Record, value: float) -> None:
+    node.visits += 1
+    node.value += (value - node.value) / node.visits

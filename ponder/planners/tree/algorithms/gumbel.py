@@ -1,0 +1,204 @@
+"""Gumbel search (Danihelka et al., 2022), which improves on its prior even with few passes.
+
+The root samples actions without replacement by Gumbel noise, and shares the passes among
+them by sequential halving. Below it, visits track the improved policy,
+softmax(logits + σ(completed qualities)).
+"""
+
+import dataclasses
+import math
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from ponder._jit import inlined
+from ponder.errors import require_count, require_range
+from ponder.models.base import Floats
+from ponder.planners.tree.algorithm import Algorithm
+from ponder.planners.tree.defaults import beats, open_edges
+from ponder.planners.tree.forest import NONE, Record, Tree, edge_range, is_above
+from ponder.streams import uniform
+
+_LEAST_PRIOR = 1e-38  # Keeps the logit of an action with no mass finite.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Gumbel(Algorithm):
+    """The algorithm of `GumbelMCTSAgent`, which describes its arguments."""
+
+    max_considered_actions: int
+    noise_scale: float
+    visit_offset: float
+    quality_scale: float
+
+    edge_statistics: ClassVar = {
+        "gumbel": np.float32,  # At the root.
+        "weight": np.float64,  # Below it: in proportion to the improved policy, when last chosen by.
+    }
+
+    def __post_init__(self) -> None:
+        require_count("max_considered_actions", self.max_considered_actions)
+        for name in ("noise_scale", "visit_offset", "quality_scale"):
+            require_range(name, getattr(self, name), 0)
+
+    def for_evaluation(self) -> Self:
+        return self._with(noise_scale=0.0)
+
+    @staticmethod
+    @inlined
+    def prepare(tree: Tree, params: Record) -> None:
+        """Draw the root's Gumbel noise."""
+        for index in edge_range(tree.nodes[tree.header.root]):
+            exponential = -math.log(1.0 - uniform(tree.stream))
+            tree.edges[index].gumbel = -params.noise_scale * math.log(max(exponential, 1e-300))
+
+    @staticmethod
+    @inlined
+    def choose(tree: Tree, node: Record, params: Record) -> int:
+        """Halve at the root. Below it, take the action whose visits lag its improved policy most."""
+        n_begun = node.visits
+        for index in edge_range(node):
+            n_begun += tree.edges[index].pending
+        if tree.descent.depth == 0:
+            n_considered = min(params.max_considered_actions, node.n_edges)
+            due = _visits_due(n_considered, tree.settings.n_passes, n_begun - 1)
+            return _best_at_root(tree, node, due, params)
+        completion, choices = _complete(tree, node, params), open_edges(tree, node)
+        # The improved policy is proportional to prior × exp(σ), which needs no logarithm.
+        top, total = -math.inf, 0.0
+        for index in choices:
+            top = max(top, _sigma(tree.edges[index], completion))
+        for index in choices:
+            edge = tree.edges[index]
+            gap = _sigma(edge, completion) - top
+            edge.weight = _prior(edge) * (math.exp(gap) if gap else 1.0)
+            total += edge.weight
+        best, best_score, n_ties = NONE, -math.inf, 0
+        for index in choices:
+            score = tree.edges[index].weight * n_begun - _visits(tree.edges[index]) * total
+            wins, n_ties = beats(tree, score, best_score, n_ties)
+            if wins:
+                best, best_score = index, score
+        return best
+
+    @staticmethod
+    @inlined
+    def decide(tree: Tree, qualities: Floats, histogram: Floats, params: Record) -> tuple[int, float]:
+        """Play the survivor of the halving, and report the improved policy."""
+        root = tree.nodes[tree.header.root]
+        completion = _complete(tree, root, params)
+        log_total = _log_total(tree, edge_range(root), completion)
+        value, most_visits = 0.0, 0
+        for index in edge_range(root):
+            edge = tree.edges[index]
+            qualities[edge.action] = _quality(edge, completion)
+            histogram[edge.action] = math.exp(_logit(edge, completion) - log_total)
+            value += histogram[edge.action] * qualities[edge.action]
+            most_visits = max(most_visits, edge.visits)
+        return _best_at_root(tree, root, most_visits, params), value
+
+
+class _Completion(NamedTuple):
+    """What turns a node's qualities into σ: (quality, or `filler`, less `low`) × `gain`."""
+
+    filler: float
+    low: float
+    gain: float
+
+
+@inlined
+def _prior(edge: Record) -> float:
+    return max(float(edge.prior), _LEAST_PRIOR)
+
+
+@inlined
+def _complete(tree: Tree, node: Record, params: Record) -> _Completion:
+    """An untried action is given the node's rating, mixed with the tried actions' qualities."""
+    mass, total, most_visits, low, high, all_known = 0.0, 0.0, 0, math.inf, -math.inf, True
+    for index in edge_range(node):
+        edge = tree.edges[index]
+        all_known &= edge.has_quality
+        if edge.has_quality:
+            mass += _prior(edge)
+            total += _prior(edge) * edge.quality
+            low, high = min(low, edge.quality), max(high, edge.quality)
+            most_visits = max(most_visits, edge.visits)
+    filler = node.rating
+    if mass:
+        filler = (filler + (node.visits - 1) * total / mass) / node.visits
+    if not all_known:
+        low, high = min(low, filler), max(high, filler)
+    scale = params.quality_scale * (params.visit_offset + most_visits)
+    return _Completion(filler, low, scale / (high - low) if is_above(high, low) else 0.0)
+
+
+@inlined
+def _quality(edge: Record, completion: _Completion) -> float:
+    return edge.quality if edge.has_quality else completion.filler
+
+
+@inlined
+def _sigma(edge: Record, completion: _Completion) -> float:
+    return (_quality(edge, completion) - completion.low) * completion.gain
+
+
+@inlined
+def _logit(edge: Record, completion: _Completion) -> float:
+    """The edge's logit under the improved policy."""
+    return math.log(_prior(edge)) + _sigma(edge, completion)
+
+
+@inlined
+def _log_total(tree: Tree, choices: range, completion: _Completion) -> float:
+    top, total = -math.inf, 0.0
+    for index in choices:
+        logit = _logit(tree.edges[index], completion)
+        if logit > top:
+            top, total = logit, total * math.exp(top - logit) + 1.0
+        else:
+            total += math.exp(logit - top)
+    return top + math.log(total)
+
+
+@inlined
+def _visits(edge: Record) -> int:
+    """Passes that are still waiting count, so that the next goes elsewhere."""
+    return edge.visits + edge.pending
+
+
+@inlined
+def _visits_due(n_considered: int, n_passes: int, n_done: int) -> int:
+    """How many visits the action that sequential halving takes next has had so far."""
+    if n_considered == 1:
+        return n_done
+    n_phases = visits = 0
+    while 1 << n_phases < n_considered:
+        n_phases += 1
+    while True:
+        each = max(1, n_passes // (n_phases * n_considered))
+        if n_done < each * n_considered:
+            return visits + n_done // n_considered
+        n_done -= each * n_considered
+        visits += each
+        n_considered = max(2, n_considered // 2)
+
+
+@inlined
+def _best_at_root(tree: Tree, root: Record, visits: int, params: Record) -> int:
+    """Among the edges with so many visits, the highest improved logit plus noise."""
+    best, n_rivals = NONE, 0
+    for index in edge_range(root):
+        if _visits(tree.edges[index]) == visits:
+            best, n_rivals = index, n_rivals + 1
+    if n_rivals == 1:
+        return best
+    completion, best_score, n_ties = _complete(tree, root, params), -math.inf, 0
+    for index in edge_range(root):
+        if _visits(tree.edges[index]) == visits:
+            score = (
+                _logit(tree.edges[index], completion) + tree.edges[index].gumbel
+            )
+            wins, n_ties = beats(tree, score, best_score, n_ties)
+            if wins:
+                best, best_score = index, score
+    return best

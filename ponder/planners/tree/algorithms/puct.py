@@ -1,0 +1,222 @@
+"""PUCT (Silver et al., 2018): a pass takes the action with the highest
+
+    Q(s, a) + exploration_weight × P(s, a) × √N(s) / (1 + N(s, a)),
+
+or the highest by another selection rule. Q is normalised over the tree, as in MuZero.
+
+In a game it also proves values (Winands et al., 2008). An edge is proven once it leads, by no
+chance, to a proven node. A node is proven once all of its edges are, or one of them is worth the
+game's `max_return`. Passes leave proven edges alone, so each adds to the rest, and a small game is
+solved in as many passes as its tree has nodes.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import gin
+import numpy as np
+
+from ponder._jit import inlined
+from ponder.errors import require_flag, require_range
+from ponder.models.base import TERMINATED, Floats
+from ponder.planners.selection import SelectionRule, compiled_rule, puct
+from ponder.planners.tree.algorithm import Algorithm
+from ponder.planners.tree.defaults import beats, make_certain, mean_backup, open_edges, refresh
+from ponder.planners.tree.forest import NONE, Record, Tree, edge_range, has_no_action, normalised, path_end, unsigned
+from ponder.streams import gamma, uniform
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True, eq=False)
+class PUCT(Algorithm):
+    """The algorithm of `StochasticMCTSAgent`, which describes its arguments.
+
+    Subclass it to change one phase and keep its root noise, temperature and virtual loss.
+    """
+
+    exploration_weight: float = 1.25  # MuZero's; assumes qualities in [0, 1].
+    optimistic: bool = True
+    root_noise_weight: float = 0.0
+    root_noise_concentration: float = 0.3
+    temperature: float = 0.0
+    selection_rule: SelectionRule = puct
+
+    node_statistics: ClassVar = {"proven": np.bool_}
+    edge_statistics: ClassVar = {"proven": np.bool_, "noisy_prior": np.float32}
+    plays_games: ClassVar = True
+
+    def __post_init__(self) -> None:
+        require_range("exploration_weight", self.exploration_weight, 0)
+        require_flag("optimistic", self.optimistic)
+        require_range("root_noise_weight", self.root_noise_weight, 0, 1)
+        require_range("root_noise_concentration", self.root_noise_concentration, 1e-6)
+        require_range("temperature", self.temperature, 0)
+
+    def for_evaluation(self) -> Self:
+        return self._with(root_noise_weight=0.0, temperature=0.0)
+
+    @staticmethod
+    @inlined
+    def prepare(tree: Tree, params: Record) -> None:
+        """Mix Dirichlet noise into the root's prior."""
+        root, weight, total = tree.nodes[tree.header.root], params.root_noise_weight, 0.0
+        for index in edge_range(root):
+            noise = gamma(tree.stream, params.root_noise_concentration) if weight else 0.0
+            tree.edges[index].noisy_prior = noise
+            total += tree.edges[index].noisy_prior
+        for index in edge_range(root):
+            edge = tree.edges[index]
+            noise = edge.noisy_prior / total if total else 1.0 / root.n_edges
+            edge.noisy_prior = (1.0 - weight) * edge.prior + weight * noise
+
+    @property
+    def score(self) -> Callable[..., float]:  # type: ignore[override]
+        """Score an edge by the selection rule."""
+        return _score_by(compiled_rule(self.selection_rule))
+
+    @staticmethod
+    @inlined
+    def backup(tree: Tree, params: Record) -> None:
+        """Back up means, and in a game proofs."""
+        if tree.settings.is_game:
+            _proving_backup(tree)
+        else:
+            mean_backup(tree, params)
+
+    @staticmethod
+    @inlined
+    def decide(tree: Tree, qualities: Floats, histogram: Floats, params: Record) -> tuple[int, float]:
+        """Play by visits, unless a proven edge is worth as much."""
+        best, value = NONE, -math.inf
+        if not tree.nodes[tree.header.root].proven:
+            best, value = _decide_by_visits(tree, qualities, histogram, params.temperature)
+        if tree.settings.is_game:
+            return _decide_by_proof(tree, best, value, qualities, histogram, params.temperature)
+        return best, value
+
+    def _best_ranks(self, edges: Any, node: Record) -> list[int]:
+        proven, qualities = edges["proven"], edges["quality"]
+        if not proven.any():
+            return []
+        sure, visits = qualities[proven].max(), np.where(proven, 0, edges["visits"])
+        rivals = (visits == visits.max()) & (visits > 0) & (qualities > sure) & ~node["proven"]
+        return np.flatnonzero(rivals if rivals.any() else proven & (qualities == sure)).tolist()
+
+
+@functools.cache
+def _score_by(rule: SelectionRule) -> Callable[..., float]:
+    @inlined
+    def score(tree: Tree, node: Record, edge: Record, params: Record) -> float:
+        if edge.proven or node.proven:
+            return -math.inf
+        if edge.has_quality:
+            quality = normalised(tree, edge.quality)
+        elif params.optimistic or not tree.header.scale:
+            quality = 1.0
+        else:
+            quality = min(max(normalised(tree, node.value), 0.0), 1.0)
+        visits = edge.visits + edge.pending
+        if edge.pending:  # Virtual loss: until they are back, they count as the worst.
+            quality *= edge.visits / visits
+        prior = np.float64(edge.prior if tree.descent.depth else edge.noisy_prior)
+        if tree.settings.widening_scale:  # The open edges get all of the prior.
+            prior *= node.n_edges / len(open_edges(tree, node))
+        result = rule(quality, prior, visits, node.visits, params.exploration_weight)
+        if abs(result) == math.inf:  # Of the actions that must be tried, the best rated goes first.
+            return 1e300 * (1.0 + quality) if result > 0 else -1e300
+        return result
+
+    return score
+
+
+@inlined
+def _decide_by_visits(tree: Tree, qualities: Floats, histogram: Floats, temperature: float) -> tuple[int, float]:
+    """Go by the visits of the edges that are not proven."""
+    edges, most, n_visits = edge_range(tree.nodes[tree.header.root]), 0, 0
+    for index in edges:
+        if not tree.edges[index].proven:
+            most, n_visits = max(most, tree.edges[index].visits), n_visits + tree.edges[index].visits
+    best, best_quality, n_ties = NONE, -math.inf, 0
+    for index in edges:
+        edge = tree.edges[index]
+        histogram[edge.action] = 0.0 if edge.proven else edge.visits / max(n_visits, 1)
+        if edge.visits == most and not edge.proven:
+            wins, n_ties = beats(tree, qualities[edge.action], best_quality, n_ties)
+            if wins:
+                best, best_quality = index, qualities[edge.action]
+    if not n_visits:
+        make_certain(histogram, tree.edges[best].action)
+    elif temperature:
+        total = 0.0
+        for index in edges:
+            if not tree.edges[index].proven:
+                weight = (tree.edges[index].visits / most) ** (1.0 / temperature)
+                total += weight
+                if uniform(tree.stream) * total < weight:
+                    best = index
+    return best, best_quality
+
+
+@inlined
+def _proving_backup(tree: Tree) -> None:
+    """Recompute the values along the pass. A node is worth at least its best proven edge."""
+    leaf = path_end(tree)
+    if has_no_action(leaf):
+        leaf.value, leaf.proven = 0.0, True
+    for depth in range(tree.descent.depth - 1, -1, -1):
+        step = tree.path[unsigned(depth)]
+        node = tree.nodes[unsigned(step.node)]
+        node.visits += 1
+        tree.edges[unsigned(step.edge)].visits += 1
+        total, count, sure, all_proven = node.rating, 1, -math.inf, True
+        for index in edge_range(node):
+            edge = tree.edges[index]
+            if index == step.edge or (tree.settings.graph_mode and edge.visits):
+                refresh(tree, node, edge)
+                edge.proven |= _leads_to_proof(tree, edge)
+            if edge.proven:
+                sure = max(sure, edge.quality)
+            else:
+                total, count = total + edge.visits * edge.quality, count + edge.visits
+                all_proven = False
+        node.proven = all_proven or sure >= tree.settings.max_return
+        node.value = sure if node.proven else max(sure, total / count)
+
+
+@inlined
+def _leads_to_proof(tree: Tree, edge: Record) -> bool:
+    if edge.by_chance or edge.n_outcomes != 1:
+        return False
+    child = tree.nodes[tree.outcomes[edge.first_outcome].child]
+    return child.proven or child.status == TERMINATED
+
+
+@inlined
+def _decide_by_proof(
+    tree: Tree, rival: int, value: float, qualities: Floats, histogram: Floats, temperature: float
+) -> tuple[int, float]:
+    """Prefer the best proven edges to `rival`, an unproven one, if they are worth its `value`."""
+    root, sure, n_best = tree.nodes[tree.header.root], -math.inf, 0
+    for index in edge_range(root):
+        edge = tree.edges[index]
+        if edge.proven and edge.quality >= sure:
+            sure, n_best = edge.quality, 1 + n_best * (edge.quality == sure)
+    # A certain loss is no better than any estimate, even one that overshoots it.
+    if rival != NONE and (sure < value or sure <= -tree.settings.max_return):
+        return rival, value
+    best, best_score, n_ties = NONE, -math.inf, 0
+    for index in edge_range(root):
+        edge = tree.edges[index]
+        is_best = edge.proven and edge.quality == sure
+        histogram[edge.action] = is_best / n_best
+        qualities[edge.action] = edge.quality if edge.has_quality else min(root.rating, sure)
+        # The quickest win, and else the line that was hardest to refute.
+        score = 0 if temperature else -edge.visits if sure > 0 else edge.visits
+        if is_best:
+            wins, n_ties = beats(tree, score, best_score, n_ties)
+            if wins:
+                best, best_score = index, score
+    return best, sure

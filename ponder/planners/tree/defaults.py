@@ -1,0 +1,209 @@
+"""The phases of an algorithm that writes none of its own, and the parts that they are made of.
+
+Values are recomputed from the children on the way up, which in a tree equals the
+mean of the sampled returns, and stays right when nodes share children:
+
+    Q(s, a) = Σ frequency(outcome) × (reward + discount × V(child))
+    V(s) = (rating + Σ visits(a) × Q(s, a)) / (1 + Σ visits(a))
+
+In a game, V(child) counts negatively where the other player is to move.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+
+from ponder._jit import inlined
+from ponder.errors import PonderError
+from ponder.models.base import Floats
+from ponder.planners.tree.forest import NONE, Record, Tree, can_descend, descend, edge_range, has_no_action, path_end, unsigned, widen_range
+from ponder.streams import integer
+
+# A chance edge is stepped on every visit while it has fewer outcomes than this times
+# the root of its visits. Past that it revisits known ones, so that the tree still
+# deepens when no outcome ever repeats (Couëtoux et al., 2011).
+OUTCOME_WIDENING = 3.0
+
+
+@inlined
+def prepare(tree: Tree, params: Record) -> None:
+    """Leave the root as it is."""
+
+
+@inlined
+def open_edges(tree: Tree, node: Record) -> range:
+    """Return the edges that a pass may take: all, or in a `Box` those that widening has opened."""
+    count, settings = node.n_edges, tree.settings
+    if settings.widening_scale:
+        allowed = settings.widening_scale * node.visits**settings.widening_exponent
+        count = min(count, int(math.ceil(allowed)))  # noqa: RUF046 (a float on CUDA)
+    first = unsigned(node.first_edge)
+    return range(first, first + unsigned(count))
+
+
+@inlined
+def beats(tree: Tree, score: float, best: float, n_ties: int) -> tuple[bool, int]:
+    """Tell whether a score replaces the best so far, breaking ties at random.
+
+    `n_ties` counts the candidates that share `best`; its next value is returned too.
+    """
+    if score > best or n_ties == 0:
+        return True, 1
+    if score == best:
+        return integer(tree.stream, n_ties + 1) == 0, n_ties + 1
+    return False, n_ties
+
+
+@functools.cache
+def choose_by(score_of: Callable[..., float]) -> Callable[..., int]:
+    """Make `choose` from `score`."""
+
+    @inlined
+    def choose(tree: Tree, node: Record, params: Record) -> int:
+        best, best_score, n_ties = NONE, -math.inf, 0
+        for index in open_edges(tree, node):
+            score = score_of(tree, node, tree.edges[index], params)
+            if score > -math.inf:
+                wins, n_ties = beats(tree, score, best_score, n_ties)
+                if wins:
+                    best, best_score = index, score
+            elif score != -math.inf:
+                raise PonderError(
+                    "The selection_rule or the algorithm's score gave NaN, as 0 / 0 does for an "
+                    "action with no visits. Return math.inf for an action that must be tried."
+                )
+        return best
+
+    return choose
+
+
+@functools.cache
+def select_by(choose: Callable[..., int]) -> Callable[..., tuple[int, int]]:
+    """Make `select` from `choose`. It samples chance outcomes, and ends at a new one."""
+
+    @inlined
+    def select(tree: Tree, params: Record) -> tuple[int, int]:
+        descent = tree.descent
+        if descent.last_edge != NONE:
+            descend(tree, descent.last_edge, descent.last_outcome)
+            tree.path[descent.depth - 1].reward = descent.last_reward  # The sample, not the mean.
+            descent.leaves_left -= descent.last_was_new
+            descent.last_edge = NONE
+        while descent.leaves_left and can_descend(tree):
+            node = path_end(tree)
+            index = choose(tree, node, params)
+            if unsigned(index - node.first_edge) >= node.n_edges:
+                if index == NONE:
+                    break
+                raise PonderError("The algorithm's choose must return an index in edge_range(node).")
+            edge = tree.edges[unsigned(index)]
+            if _needs_sample(edge):
+                return index, 1
+            descend(tree, index, _known_outcome(tree, edge))
+        return 0, 0
+
+    return select
+
+
+@inlined
+def _needs_sample(edge: Record) -> bool:
+    if not edge.by_chance:
+        return edge.n_outcomes == 0
+    return edge.n_outcomes < OUTCOME_WIDENING * math.sqrt(edge.visits + 1)
+
+
+@inlined
+def _known_outcome(tree: Tree, edge: Record) -> int:
+    """Draw one of an edge's outcomes, as often as the model gave it."""
+    index = edge.first_outcome
+    if edge.n_outcomes > 1:
+        remaining = integer(tree.stream, edge.n_samples) - tree.outcomes[index].count
+        while remaining >= 0:
+            index = tree.outcomes[index].next
+            remaining -= tree.outcomes[index].count
+    return index
+
+
+@functools.cache
+def backup_with(update: Callable[..., None]) -> Callable[..., None]:
+    """Make `backup` from `update`."""
+
+    @inlined
+    def backup(tree: Tree, params: Record) -> None:
+        """Count the pass on its path, and recompute the mean qualities and values there."""
+        child = path_end(tree)
+        if has_no_action(child):
+            child.value = 0.0
+        return_ = child.value
+        for depth in range(tree.descent.depth - 1, -1, -1):
+            step = tree.path[unsigned(depth)]
+            node, edge = tree.nodes[unsigned(step.node)], tree.edges[unsigned(step.edge)]
+            node.visits += 1
+            edge.visits += 1
+            # In a graph, passes along other paths have changed the other edges' children too.
+            first, count = unsigned(step.edge), 1
+            if tree.settings.graph_mode:
+                first, count = unsigned(node.first_edge), unsigned(node.n_edges)
+            for index in range(first, first + count):
+                if tree.edges[index].visits:
+                    refresh(tree, node, tree.edges[index])
+            total = node.rating
+            for index in edge_range(node):
+                total += tree.edges[index].visits * tree.edges[index].quality
+            node.value = total / node.visits
+            return_ = step.reward + _seen_from(tree, node, child, return_)
+            update(tree, node, edge, return_, params)
+            child = node
+
+    return backup
+
+
+@inlined
+def _no_update(tree: Tree, node: Record, edge: Record, return_: float, params: Record) -> None:
+    pass
+
+
+mean_backup = backup_with(_no_update)
+
+
+@inlined
+def _seen_from(tree: Tree, node: Record, child: Record, value: float) -> float:
+    return tree.settings.discount * (value if child.player == node.player else -value)
+
+
+@inlined
+def refresh(tree: Tree, node: Record, edge: Record) -> None:
+    """Recompute the quality of one of a node's edges from its outcomes."""
+    total, index = 0.0, edge.first_outcome
+    while index > NONE:
+        outcome = tree.outcomes[index]
+        child = tree.nodes[unsigned(outcome.child)]
+        total += outcome.count * (outcome.reward + _seen_from(tree, node, child, child.value))
+        index = outcome.next
+    if edge.n_samples:
+        edge.quality = total if edge.n_samples == 1 else total / edge.n_samples
+        edge.has_quality = True
+        widen_range(tree, edge.quality)
+
+
+@inlined
+def most_visited(tree: Tree, qualities: Floats, histogram: Floats, params: Record) -> tuple[int, float]:
+    """Play the edge with the largest share in `histogram`, and of several the best."""
+    edges, most = edge_range(tree.nodes[tree.header.root]), 0.0
+    for index in edges:
+        most = max(most, histogram[tree.edges[index].action])
+    best, best_quality, n_ties = NONE, -math.inf, 0
+    for index in edges:
+        action = tree.edges[index].action
+        if histogram[action] == most:
+            wins, n_ties = beats(tree, qualities[action], best_quality, n_ties)
+            if wins:
+                best, best_quality = index, qualities[action]
+    return best, best_quality
+
+
+@inlined
+def make_certain(histogram: Floats, action: int) -> None:
+    """Give one action all of a histogram."""
+    for other in range(len(histogram)):
+        histogram[other] = other == action

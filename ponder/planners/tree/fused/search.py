@@ -1,0 +1,161 @@
+"""Handing a search's moves to the kernel, on the CPU or the GPU."""
+
+import functools
+import math
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ponder.data.requests import Coroutine
+from ponder.errors import PonderError, blame
+from ponder.models.base import Positions, env_fault
+from ponder.networks.dense import DenseModel
+from ponder.planners.base import Decisions, Line, PassContext
+from ponder.planners.tree.forest import DESCENT, HEADER
+from ponder.planners.tree.fused import task as tasks
+from ponder.planners.tree.fused.cpu import CpuEngine
+from ponder.planners.tree.fused.cuda import CudaEngine
+from ponder.planners.tree.fused.move import moves_kernel
+from ponder.planners.tree.fused.rating import leaf_rater
+from ponder.planners.tree.options import TreeOptions
+from ponder.planners.tree.search import TreeSearch
+from ponder.planners.tree.store import Choices, TreeStore
+
+# A kernel that plays on comes back about this often, to let Ctrl-C through and bound its log.
+SECONDS_A_CALL, BYTES_A_CALL = 0.2, 1 << 26
+FIRST_PASSES = 10_000  # Before a call has been timed.
+
+
+class Hardware(NamedTuple):
+    """Where the kernel runs. `n_threads` of None is one for each core."""
+
+    device: str = "cpu"
+    n_threads: int | None = 1
+
+
+class FusedSearch(TreeSearch):
+    """Grows the loop's trees in a compiled model, without coming back to Python.
+
+    Args:
+        dense_model: Gives the network as it is now, if the rater asks one.
+    """
+
+    def __init__(
+        self,
+        options: TreeOptions,
+        model: Any,
+        hardware: Hardware,
+        dense_model: Callable[[], DenseModel | None] | None,
+    ) -> None:
+        super().__init__(options, model)
+        self._hardware, self._dense_model = hardware, dense_model
+        continuous, layout = model.actions.is_continuous, self.store.settings.dtype
+        rate, self._counts = leaf_rater(options.rater, model.steps, self.store.edges.n, continuous)
+        self._kernel = moves_kernel(self._phases, layout, model.steps, rate, continuous)
+        self._engine: CpuEngine | CudaEngine | None = None
+        self._scratch_size = 0
+        self._max_moves = FIRST_PASSES // (len(model.envs) * options.n_passes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A CPU's engine holds only scratch arrays and machine code, so a copy makes its own."""
+        return vars(self) | ({"_engine": None} if self._hardware.device == "cpu" else {})
+
+    def plan(self, roots: Positions, each_pass: PassContext | None = None) -> Coroutine[Decisions]:
+        task, total_depth = yield from self._search_moves(roots, 1)
+        return self._decisions(task.choices, total_depth)
+
+    def plan_ahead(self, roots: Positions) -> Coroutine[Line]:
+        # No result depends on how far a call plays.
+        bytes_a_move = roots.states.nbytes + 16 * len(roots.states) * (2 + self.store.edges.n)
+        max_moves, start = max(1, min(self._max_moves, BYTES_A_CALL // bytes_a_move)), time.monotonic()
+        task, total_depth = yield from self._search_moves(roots, max_moves)
+        n_moves, seconds = task.reports["n_moves"], max(time.monotonic() - start, 1e-6)
+        self._max_moves = min(4 * int(n_moves.max()), int(max_moves * SECONDS_A_CALL / seconds))
+        made = (np.arange(max_moves) < n_moves[:, None]).ravel()
+        choices = Choices._make(column[made] for column in task.choices)
+        return Line(n_moves, task.states[made], self._decisions(choices, total_depth))
+
+    def fetch_trees(self, env_indices: list[int]) -> None:
+        if self._engine:
+            self._engine.fetch_trees(env_indices)
+
+    def _search_moves(self, roots: Positions, max_moves: int) -> Coroutine[tuple[tasks.Task, int]]:
+        """Search from each root, and from where its choices lead. Also sums the passes' depths."""
+        model: Any = self.model
+        store, trees, n = self.store, roots.env_indices, len(roots.states)
+        network = self._dense_model() if self._dense_model else None
+        if self._dense_model and not network:
+            raise PonderError("The network changed in mid-episode, to one that cannot be fused.")
+        with self._searching(roots):
+            task = tasks.Task(
+                tasks.World(model.params, store.edges.box, network.arrays if network else (), self._counts),
+                tasks.Trees(store.forest, store.states),
+                trees,
+                roots.states,
+                model.horizons[trees],
+                max_moves,
+                np.empty((n * max_moves, roots.states.shape[1]), roots.states.dtype),
+                np.empty_like(roots.states),
+                store.blank_choices(n * max_moves),
+                np.empty(n, tasks.REPORT),
+            )
+            engine = self._engine_for(network.scratch_size if network else 1)
+            engine.fill(task)
+            reports, totals = task.reports, _column_totals(task.reports)
+            if network:
+                network.count_use(totals["n_rows"], engine.overlap, roots.observations)
+            if totals["fault"]:  # The earliest, as if the moves had been searched one at a time.
+                row = np.where(reports["fault"], reports["n_moves"], max_moves).argmin()
+                raise self._error(reports["fault"][row], trees[row])
+            if totals["drew"] and self._check:
+                drawn = reports[(drew := reports["drew"] > 0)]
+                actions = store.edges.actions(drawn["drawn_action_seed"], drawn["drawn_number"])
+                yield from self._check.repeat(trees[drew], task.drawn_states[drew], actions)
+        return task, totals["total_depth"]
+
+    def _engine_for(self, scratch_size: int) -> CpuEngine | CudaEngine:
+        if self._engine is None or scratch_size > self._scratch_size:
+            store, space, n = self.store, self.model.observation_space, self.store.edges.n
+            state = store.states.shape[2], store.states.dtype
+            arrays = {
+                "header": (1, HEADER),
+                "descent": (1, DESCENT),
+                "report": (1, tasks.REPORT),
+                "state": state,
+                "ahead": state,
+                "observation": (math.prod(space.shape), space.dtype),
+                "mask": (n, np.bool_),
+                "point": (store.edges.box.shape[1], self.model.actions.blank().dtype),
+                "seeds": (n, np.uint64),
+                "streams": (4, np.uint64),
+                "ratings": (1 + n, np.float64),
+                "activations": (scratch_size, np.float32),
+            }
+            layout = tasks.Work(**arrays)  # type: ignore[arg-type]
+            parts = self._kernel, layout, functools.partial(_new_spares, store)
+            on_cpu, self._scratch_size = self._hardware.device == "cpu", scratch_size
+            self._engine = (
+                CpuEngine(*parts, self._hardware.n_threads) if on_cpu else CudaEngine(*parts)
+            )
+        return self._engine
+
+    def _error(self, fault: int, seat: int) -> BaseException:
+        if fault == tasks.BAD_ENV:
+            return env_fault("NaN or an infinite reward", seat)
+        if fault == tasks.STRAY_LABEL:
+            return env_fault(f"an observation outside {self.model.observation_space}", seat)
+        return blame(PonderError("The network returned NaN or an infinite value."), seat)
+
+
+def _column_totals(reports: np.ndarray) -> dict[str, int]:
+    """Sum every field in one call, which a single small search notices."""
+    totals = np.add.reduce(reports.view(np.int64).reshape(len(reports), -1)).tolist()
+    return dict(zip(reports.dtype.names or (), totals, strict=True))
+
+
+def _new_spares(store: TreeStore, n: int) -> tasks.Spares:
+    forest = store.new_spare(n)
+    states = np.empty((*forest.nodes.shape, store.states.shape[2]), store.states.dtype)
+    return tasks.Spares(forest, states, np.empty(forest.nodes.shape, np.int64))
