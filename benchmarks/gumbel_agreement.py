@@ -39,7 +39,8 @@ def search(tables: dict[str, np.ndarray], world: int, n_passes: int) -> tuple[An
     testing.run_without_suspensions(agent.reset(env, 0))
     action, info = testing.run_with_network(agent.act(0), TableNetwork(values, logits))
     visits = [edge.visits for edge in agent.last_tree.root.edges]
-    return action, info["action_histogram"], visits, agent._group.search.store.forest.root_priors[0]
+    noise = np.float32([edge.statistics["gumbel"] for edge in agent.last_tree.root.edges])
+    return action, info["action_histogram"], visits, noise
 
 
 def compare(python: str, n_actions: int, n_passes: int) -> list[str]:

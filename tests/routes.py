@@ -11,12 +11,12 @@ from ponder import streams, testing
 from ponder.batch_steppers import LocalBatchStepper
 from ponder.data import nested
 from ponder.envs import CompiledEnv
+from ponder.execution import Host
 from ponder.networks import DummyNetwork, KerasNetwork
-from ponder.networks.inference import dense_model_of
-from ponder.networks.inference.dense import DENSE, DenseLayout, Operation, Span, padded
-from ponder.networks.keras.network import Weights
-from ponder.planners.base import Hardware
+from ponder.networks.dense import DENSE, DenseLayout, Operation, Span, padded
+from ponder.networks.keras_network import Weights
 from ponder.planners.tree.fused.cuda import require_gpu
+from ponder.planners.tree.fused.search import Hardware
 from tests import helpers
 
 N_STATES = 16
@@ -113,9 +113,10 @@ def first_move(agent, env, network=None):
         return helpers.first_move(agent, env, network)
     if agent.hardware.device == "cuda":
         require_gpu()
-    observation = helpers.begin(agent, table := as_table(env))
-    dense = as_dense(network, helpers.signature_of(agent, table))
-    agent._group.search.run_on(agent.hardware, lambda: dense_model_of(dense))
+    dense = as_dense(network, helpers.signature_of(agent, table := as_table(env)))
+    agent._host = Host(lambda: dense, agent.hardware)
+    observation = helpers.begin(agent, table)
+    assert agent._group.route.search == "fused"
     return testing.run_without_suspensions(agent.act(observation))
 
 

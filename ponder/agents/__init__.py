@@ -5,6 +5,7 @@ from ponder.agents.best_first import BestFirstAgent
 from ponder.agents.callbacks import AgentCallback
 from ponder.agents.deterministic_mcts import DeterministicMCTSAgent
 from ponder.agents.gumbel_mcts import GumbelMCTSAgent
+from ponder.agents.mcts import MCTSAgent
 from ponder.agents.policy import PolicyAgent, RandomAgent
 from ponder.agents.shooting import ShootingAgent
 from ponder.agents.stochastic_mcts import StochasticMCTSAgent
@@ -18,6 +19,7 @@ __all__ = [
     "CEMAgent",
     "DeterministicMCTSAgent",
     "GumbelMCTSAgent",
+    "MCTSAgent",
     "MPPIAgent",
     "OnlineAgent",
     "PolicyAgent",

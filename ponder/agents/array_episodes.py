@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ponder.agents.base import OnlineAgent, finished_episode
+from ponder.agents.episode import finished_episode
 from ponder.agents.planning import PlanningAgent, PlanningGroup, require_moves
 from ponder.data.episodes import Episode, Transition
 from ponder.data.requests import Coroutine, result_of
@@ -18,31 +18,6 @@ from ponder.errors import blame, require_count, suspect
 from ponder.models import CompiledModel
 from ponder.models.base import TERMINATED, Ints, Positions
 from ponder.planners.base import Line
-
-
-def can_play_as_arrays(
-    group: PlanningGroup, agents: Sequence[PlanningAgent], solve_kwargs: dict[str, Any]
-) -> bool:
-    """Tell whether only Ponder's own code would see the moves of these episodes."""
-    usual = {"solve": OnlineAgent.solve, "reset": PlanningAgent.reset, "act": PlanningAgent.act}
-    return (
-        type(group.search.model) is CompiledModel
-        and group.search.model.actions.are_played_exactly
-        and not group.search.may_use_envs
-        and solve_kwargs.keys() <= {"epoch", "time_limit"}
-        and not any(agent.callbacks or agent._given_action_space for agent in agents)
-        and not any(map(_has_own_step_info, group.envs))
-        and all(
-            getattr(getattr(agent, name), "__func__", None) is function
-            for agent in agents
-            for name, function in usual.items()
-        )
-    )
-
-
-def _has_own_step_info(env: Any) -> bool:
-    """A user's may draw from the env's generator, or keep count of the steps that it sees."""
-    return not getattr(env.step_info, "__module__", "").startswith("ponder.")
 
 
 def play_as_arrays(

@@ -1,24 +1,21 @@
 """Policy-guided search for a goal, in a deterministic env."""
 
-import math
 from typing import Any
 
 import gin
 from gymnasium import Space
 
 from ponder.agents.base import CallbackClasses
-from ponder.agents.mcts import MCTSAgent, RaterClass, make_rater
+from ponder.agents.mcts import RaterClass, TreeAgent, make_rater
 from ponder.agents.planning import ModelClass
-from ponder.errors import require_range
 from ponder.planners import PolicyValueNewLeafRater
 from ponder.planners.base import require_budget
-from ponder.planners.tree.best_first import BEST_FIRST
+from ponder.planners.tree.algorithms.best_first import BestFirst
 from ponder.planners.tree.following import LinePlanner
-from ponder.planners.tree.forest import Settings
 
 
 @gin.configurable
-class BestFirstAgent(MCTSAgent):
+class BestFirstAgent(TreeAgent):
     """Levin tree search: it searches until it finds a goal, and then plays the whole line.
 
     Failing that, it plays the line with the highest return, as the network estimates it.
@@ -52,20 +49,9 @@ class BestFirstAgent(MCTSAgent):
         callback_classes: CallbackClasses = (),
     ) -> None:
         require_budget("n_expansions", n_expansions, minimum=2)
-        require_range("value_weight", value_weight, 0)
-        require_range("uniform_share", uniform_share, 0, 1)
-        require_range("goal_reward", goal_reward, -math.inf)
-        settings = Settings(
-            discount,
-            n_leaves_to_expand=1,
-            graph_mode=True,
-            reuse_subtree=False,
-            uniform_share=uniform_share,
-            value_weight=value_weight,
-            goal_reward=goal_reward,
-        )
         rater = make_rater(new_leaf_rater_class, None, PolicyValueNewLeafRater, model_class)
+        algorithm = BestFirst(value_weight, uniform_share, goal_reward)
         planner = LinePlanner(
-            BEST_FIRST, rater, settings, n_expansions - 1, max_searches=max_searches
+            algorithm, rater, n_expansions - 1, discount, graph_mode=True, max_searches=max_searches
         )
         super().__init__(planner, model_class, action_space, seed, callback_classes)

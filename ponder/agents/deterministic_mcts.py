@@ -1,23 +1,20 @@
 """Monte Carlo tree search for deterministic envs, guided by a value network."""
 
-import math
 from typing import Any
 
 import gin
 from gymnasium import Space
 
 from ponder.agents.base import CallbackClasses
-from ponder.agents.mcts import MCTSAgent
+from ponder.agents.mcts import TreeAgent
 from ponder.agents.planning import ModelClass
-from ponder.errors import require_range
 from ponder.planners.raters import LeafValueRater
-from ponder.planners.tree.deterministic import DETERMINISTIC
-from ponder.planners.tree.forest import Settings
+from ponder.planners.tree.algorithms.deterministic import Deterministic
 from ponder.planners.tree.planner import TreePlanner
 
 
 @gin.configurable
-class DeterministicMCTSAgent(MCTSAgent):
+class DeterministicMCTSAgent(TreeAgent):
     """Searches a graph in which equal states share one running-mean value.
 
     A pass descends by the highest reward + discount × value, expands every action of
@@ -53,18 +50,16 @@ class DeterministicMCTSAgent(MCTSAgent):
         seed: int | None = None,
         callback_classes: CallbackClasses = (),
     ) -> None:
-        require_range("dead_end_value", dead_end_value, -math.inf)
-        require_range("epsilon", epsilon, 0, 1)
-        settings = Settings(
+        planner = TreePlanner(
+            Deterministic(avoid_loops, dead_end_value, epsilon),
+            LeafValueRater(),
+            n_passes,
             discount,
-            n_leaves_to_expand,
             graph_mode=True,
             reuse_subtree=reuse_subtree,
-            avoid_loops=avoid_loops,
-            dead_end_value=dead_end_value,
-            epsilon=epsilon,
-        )
-        planner = TreePlanner(
-            DETERMINISTIC, LeafValueRater(), settings, n_passes, True, max_nodes, n_sampled_actions
+            n_leaves_to_expand=n_leaves_to_expand,
+            max_nodes=max_nodes,
+            n_sampled_actions=n_sampled_actions,
+            assumes_determinism=True,
         )
         super().__init__(planner, model_class, action_space, seed, callback_classes)

@@ -6,18 +6,16 @@ import gin
 from gymnasium import Space
 
 from ponder.agents.base import CallbackClasses
-from ponder.agents.mcts import MCTSAgent, RaterClass, make_rater
+from ponder.agents.mcts import RaterClass, TreeAgent, make_rater
 from ponder.agents.planning import ModelClass
-from ponder.errors import require_count, require_range
 from ponder.planners import PolicyValueNewLeafRater
 from ponder.planners.rating_functions import RatingFunction
-from ponder.planners.tree.forest import Settings
-from ponder.planners.tree.gumbel import GUMBEL
+from ponder.planners.tree.algorithms.gumbel import Gumbel
 from ponder.planners.tree.planner import TreePlanner
 
 
 @gin.configurable
-class GumbelMCTSAgent(MCTSAgent):
+class GumbelMCTSAgent(TreeAgent):
     """Samples actions by Gumbel noise, and plays the one that survives sequential halving.
 
     In `agent_info`, `action_histogram` is the improved policy, `qualities` the completed
@@ -52,32 +50,16 @@ class GumbelMCTSAgent(MCTSAgent):
         seed: int | None = None,
         callback_classes: CallbackClasses = (),
     ) -> None:
-        require_count("max_considered_actions", max_considered_actions)
-        require_range("noise_scale", noise_scale, 0)
-        require_range("visit_offset", visit_offset, 0)
-        require_range("quality_scale", quality_scale, 0)
-        settings = Settings(
+        planner = TreePlanner(
+            Gumbel(max_considered_actions, noise_scale, visit_offset, quality_scale),
+            make_rater(
+                new_leaf_rater_class, rate_new_leaves_fn, PolicyValueNewLeafRater, model_class
+            ),
+            n_passes,
             discount,
-            n_leaves_to_expand=1,
-            graph_mode=False,
-            reuse_subtree=False,
+            leaf_batch_size=leaf_batch_size,
+            n_sampled_actions=n_sampled_actions,
             widening_scale=widening_scale,
             widening_exponent=widening_exponent,
-            max_considered_actions=max_considered_actions,
-            noise_scale=noise_scale,
-            visit_offset=visit_offset,
-            quality_scale=quality_scale,
-        )
-        rater = make_rater(
-            new_leaf_rater_class, rate_new_leaves_fn, PolicyValueNewLeafRater, model_class
-        )
-        planner = TreePlanner(
-            GUMBEL,
-            rater,
-            settings,
-            n_passes,
-            n_sampled_actions=n_sampled_actions,
-            leaf_batch_size=leaf_batch_size,
-            game_algorithm=GUMBEL,
         )
         super().__init__(planner, model_class, action_space, seed, callback_classes)

@@ -1,23 +1,32 @@
-"""What the tree-search agents share."""
+"""Tree search by any algorithm, and what the built-in tree-search agents share."""
 
 import inspect
 from collections.abc import Callable
+from typing import Any
 
-from ponder.agents.base import Agent
+import gin
+from gymnasium import Space
+
+from ponder.agents.base import Agent, CallbackClasses
 from ponder.agents.planning import ModelClass, PlanningAgent
 from ponder.data.signatures import VALUE
 from ponder.errors import PonderError, require_callable
 from ponder.models.learned import is_learned
-from ponder.planners import NewLeafRater, PolicyValueNewLeafRater, QualityNetworkNewLeafRater
+from ponder.planners import (
+    Algorithm,
+    NewLeafRater,
+    PolicyValueNewLeafRater,
+    QualityNetworkNewLeafRater,
+    RolloutNewLeafRater,
+    TreeView,
+)
 from ponder.planners.rating_functions import FunctionRater, RatingFunction
 from ponder.planners.tree.planner import TreePlanner
-from ponder.planners.tree.search import TreeSearch
-from ponder.planners.tree.view import TreeView
 
 RaterClass = Callable[[], NewLeafRater]
 
 
-class MCTSAgent(PlanningAgent):
+class TreeAgent(PlanningAgent):
     """A planning agent that grows a tree."""
 
     planner: TreePlanner
@@ -27,14 +36,10 @@ class MCTSAgent(PlanningAgent):
         """A read-only copy of the latest search, or None before the first."""
         if self._group is None or self._needs_seed:
             return None
-        assert isinstance(self._group.search, TreeSearch)
         return self._group.search.view(self._seat)
 
     def for_evaluation(self, search: bool = True) -> Agent:
-        greedy = self.planner.settings._replace(
-            epsilon=0, root_noise_weight=0, temperature=0, noise_scale=0
-        )
-        self._replan(settings=greedy)
+        self._replan(algorithm=self.planner.algorithm.for_evaluation())
         rater = self.planner.rater
         if search:
             return self
@@ -45,6 +50,48 @@ class MCTSAgent(PlanningAgent):
         # A value network alone can act only by comparing the root's children.
         self.planner = self.planner.one_step_ahead()
         return self
+
+
+@gin.configurable
+class MCTSAgent(TreeAgent):
+    """Searches by an `Algorithm`, such as one of your own.
+
+    `agent_info` holds the `value`, `qualities` and `action_histogram` that the algorithm's `decide`
+    gives. The arguments not listed are `StochasticMCTSAgent`'s.
+
+    Args:
+        algorithm: An instance. In a config, write `@Name()`.
+    """
+
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        n_passes: int = 10,
+        discount: float = 0.99,
+        new_leaf_rater_class: RaterClass | None = None,
+        rate_new_leaves_fn: RatingFunction | None = None,
+        graph_mode: bool = False,
+        *,
+        n_leaves_to_expand: int = 1,
+        leaf_batch_size: int = 1,
+        reuse_subtree: bool = True,
+        max_nodes: int | None = None,
+        n_sampled_actions: int = 16,
+        widening_scale: float = 1.0,
+        widening_exponent: float = 0.5,
+        model_class: ModelClass | None = None,
+        action_space: Space[Any] | None = None,
+        seed: int | None = None,
+        callback_classes: CallbackClasses = (),
+    ) -> None:
+        rater = make_rater(
+            new_leaf_rater_class, rate_new_leaves_fn, RolloutNewLeafRater, model_class
+        )
+        planner = TreePlanner(
+            *(algorithm, rater, n_passes, discount, graph_mode, reuse_subtree, n_leaves_to_expand),
+            *(leaf_batch_size, max_nodes, n_sampled_actions, widening_scale, widening_exponent),
+        )
+        super().__init__(planner, model_class, action_space, seed, callback_classes)
 
 
 def make_rater(

@@ -15,11 +15,12 @@ from ponder.agents.policy import PolicyAgent
 from ponder.data.actions import Actions, actions_of
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import NetworkSignature
-from ponder.envs.compiled import runs_compiled
+from ponder.envs.imagination import NO_LIMIT
 from ponder.envs.masks import empty_mask_error
 from ponder.envs.model_env import NO_LIMIT
 from ponder.errors import PonderError, blame
-from ponder.models import ClonedModel, CompiledModel, Model
+from ponder.execution import BY_HAND, Host, choose_route, fastest_model, start_search
+from ponder.models import Model
 from ponder.models.base import Positions
 from ponder.models.learned import class_behind, for_spaces, is_learned
 from ponder.models.observed import ObservedModel
@@ -41,21 +42,25 @@ class MoveRequest(NamedTuple):
 class PlanningGroup:
     """Like-configured agents that share one model and one search, each in a seat."""
 
-    def __init__(self, agents: Sequence["PlanningAgent"], envs: Sequence[Any]) -> None:
+    def __init__(
+        self, agents: Sequence["PlanningAgent"], envs: Sequence[Any], host: Host = BY_HAND
+    ) -> None:
         self.envs = envs  # Not the agents: a cycle would keep a whole forest from being freed.
         first = agents[0]
         model = first.model_class_for(envs[0])(envs, first.actions_in(envs[0]))
         if model.is_game and not first.planner.plays_games:
             raise PonderError(
                 f"This env has to_play, but {type(first).__name__} is for one player. Use "
-                "StochasticMCTSAgent, GumbelMCTSAgent or ShootingAgent."
+                "StochasticMCTSAgent, GumbelMCTSAgent, ShootingAgent, or an Algorithm that has "
+                "plays_games = True."
             )
+        self.route = choose_route(agents, envs, model, host)
         listeners = [hooks(agent.callbacks, "on_model_step") for agent in agents]
         if any(listeners):
             model = ObservedModel(model, [functools.partial(_call, h) for h in listeners])
         # A learned model can search a stored state again, if its mask is stored too.
         self._reports_masks = first._is_learned
-        self.search = first.planner.start(model)
+        self.search = start_search(self.route, first, model, host)
         self._pass_hooks = [
             (hooks(agent.callbacks, "on_pass_begin"), hooks(agent.callbacks, "on_pass_end"))
             for agent in agents
@@ -109,6 +114,8 @@ class PlanningAgent(OnlineAgent):
     """
 
     lockstep = True
+    _only_plans = True
+    _host = BY_HAND  # For a group that it makes itself.
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -157,7 +164,7 @@ class PlanningAgent(OnlineAgent):
     def reset(self, env: Any, observation: Any) -> Coroutine[None]:
         yield from super().reset(env, observation)
         if not (self._served_by_stepper and self._group.envs[self._seat] is env):  # type: ignore[union-attr]
-            self._group, self._seat = PlanningGroup([self], [env]), 0
+            self._group, self._seat = PlanningGroup([self], [env], self._host), 0
             self._served_by_stepper = False
         self._needs_seed = True
 
@@ -173,8 +180,7 @@ class PlanningAgent(OnlineAgent):
 
     def model_class_for(self, env: Any) -> ModelClass:
         """Return the given model class, or else the fastest that is true to `env`."""
-        compiled = runs_compiled(env) and self._given_action_space in (None, env.action_space)
-        return self._model_class or (CompiledModel if compiled else ClonedModel)
+        return self._model_class or fastest_model(env, self._given_action_space)
 
     def actions_in(self, env: Any) -> Actions:
         """Describe the actions that the agent has in `env`."""
@@ -183,7 +189,7 @@ class PlanningAgent(OnlineAgent):
     def group_key(self, env: Any) -> tuple[Any, ...]:
         """Return something that is equal for agents that can share a group."""
         model_class = self.model_class_for(env)
-        watched = bool(hooks(self.callbacks, "on_model_step"))
+        watched = self._is_watched("on_model_step")
         space = self._given_action_space or env.action_space
         return self.planner, model_class, class_behind(model_class).batch_key(env), space, watched
 
@@ -195,6 +201,9 @@ class PlanningAgent(OnlineAgent):
             yield
         finally:
             self._served_by_stepper = False
+
+    def _is_watched(self, *hook_names: str) -> bool:
+        return bool(self.callbacks) and any(hooks(self.callbacks, name) for name in hook_names)
 
     def _seed_search(self) -> None:
         assert self._group is not None

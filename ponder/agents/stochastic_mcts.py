@@ -6,9 +6,8 @@ import gin
 from gymnasium import Space
 
 from ponder.agents.base import CallbackClasses
-from ponder.agents.mcts import MCTSAgent, RaterClass, make_rater
+from ponder.agents.mcts import RaterClass, TreeAgent, make_rater
 from ponder.agents.planning import ModelClass
-from ponder.errors import require_range
 from ponder.planners import (
     NewLeafRater,
     PolicyValueNewLeafRater,
@@ -21,9 +20,8 @@ from ponder.planners import (
 )
 from ponder.planners.rating_functions import RatingFunction
 from ponder.planners.selection import SelectionRule
-from ponder.planners.tree.forest import Settings
+from ponder.planners.tree.algorithms.puct import PUCT
 from ponder.planners.tree.planner import TreePlanner
-from ponder.planners.tree.stochastic import stochastic_algorithms
 
 __all__ = [
     "NewLeafRater",
@@ -38,7 +36,7 @@ __all__ = [
 
 
 @gin.configurable
-class StochasticMCTSAgent(MCTSAgent):
+class StochasticMCTSAgent(TreeAgent):
     """Estimates expected returns by tree search, and plays the most visited action.
 
     `agent_info` holds `value` (the quality of that action), `qualities` and
@@ -95,32 +93,13 @@ class StochasticMCTSAgent(MCTSAgent):
         seed: int | None = None,
         callback_classes: CallbackClasses = (),
     ) -> None:
-        require_range("exploration_weight", exploration_weight, 0)
-        require_range("root_noise_weight", root_noise_weight, 0, 1)
-        require_range("root_noise_concentration", root_noise_concentration, 1e-6)
-        require_range("temperature", temperature, 0)
-        settings = Settings(
-            discount,
-            n_leaves_to_expand,
-            graph_mode,
-            reuse_subtree,
-            exploration_weight=exploration_weight,
-            root_noise_weight=root_noise_weight,
-            root_noise_concentration=root_noise_concentration,
-            temperature=temperature,
-            optimistic=optimistic,
-            widening_scale=widening_scale,
-            widening_exponent=widening_exponent,
+        noise = root_noise_weight, root_noise_concentration
+        algorithm = PUCT(exploration_weight, optimistic, *noise, temperature, selection_rule)
+        rater = make_rater(
+            new_leaf_rater_class, rate_new_leaves_fn, RolloutNewLeafRater, model_class
         )
-        alone, in_game = stochastic_algorithms(selection_rule)
         planner = TreePlanner(
-            alone,
-            make_rater(new_leaf_rater_class, rate_new_leaves_fn, RolloutNewLeafRater, model_class),
-            settings,
-            n_passes,
-            max_nodes=max_nodes,
-            n_sampled_actions=n_sampled_actions,
-            leaf_batch_size=leaf_batch_size,
-            game_algorithm=in_game,
+            *(algorithm, rater, n_passes, discount, graph_mode, reuse_subtree, n_leaves_to_expand),
+            *(leaf_batch_size, max_nodes, n_sampled_actions, widening_scale, widening_exponent),
         )
         super().__init__(planner, model_class, action_space, seed, callback_classes)

@@ -3,6 +3,7 @@
 from ponder.batch_steppers.base import BatchStats, BatchStepper
 from ponder.batch_steppers.local import LocalBatchStepper
 from ponder.batch_steppers.remote import ProcessBatchStepper, RayBatchStepper
+from ponder.execution import Route
 
 __all__ = [
     "BatchStats",
@@ -10,4 +11,5 @@ __all__ = [
     "LocalBatchStepper",
     "ProcessBatchStepper",
     "RayBatchStepper",
+    "Route",
 ]

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from ponder.envs.wrapper_states import WrapperStates
 from ponder.errors import PonderError, require_count
+from ponder.execution import Route
 
 Factory = Callable[[], Any]
 MAX_ENVS = 1_000_000
@@ -70,14 +71,18 @@ class BatchStepper(abc.ABC):
 
         Params of None leave a network as it is.
         """
-        if self._closed:
-            raise PonderError(f"This {type(self).__name__} is closed.")
+        self._require_open()
         before = self.wrapper_states
         results = self._run(agent_params, model_params, solve_kwargs)
         if before and self.wrapper_states:
             before.warn_of_missing(self.wrapper_states.names())
         self.batch_number += 1
         return results
+
+    def explain(self, agent_params: Any = None, **solve_kwargs: Any) -> Route:
+        """Say how `run_episode_batch` would play the first env and those like it, and why."""
+        self._require_open()
+        return self._explain(agent_params, solve_kwargs)
 
     def close(self) -> None:
         """Release the envs and any workers. Safe to repeat."""
@@ -90,6 +95,13 @@ class BatchStepper(abc.ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise PonderError(f"This {type(self).__name__} is closed.")
+
+    def _explain(self, agent_params: Any, solve_kwargs: dict[str, Any]) -> Route:
+        raise PonderError(f"{type(self).__name__} does not say how it plays.")
 
     @abc.abstractmethod
     def _run(

@@ -8,8 +8,8 @@ from typing import Any
 
 import gin
 
-from ponder.agents.array_episodes import can_play_as_arrays, play_as_arrays
-from ponder.agents.base import OnlineAgent
+from ponder._capabilities import obstacle_to
+from ponder.agents.array_episodes import play_as_arrays
 from ponder.agents.planning import PlanningAgent, PlanningGroup
 from ponder.batch_steppers.base import BatchStats, BatchStepper, Factory
 from ponder.batch_steppers.scheduler import Scheduler
@@ -17,9 +17,10 @@ from ponder.batch_steppers.server import RequestServer
 from ponder.data.requests import Coroutine
 from ponder.envs.model_env import reset_env
 from ponder.envs.wrapper_states import WrapperStates
-from ponder.errors import PonderError, blamed_seat, episode_error, require_count
-from ponder.planners.base import Hardware
+from ponder.errors import PonderError, blamed_seat, episode_error, require_count, require_flag
+from ponder.execution import Host, Route, choose_route
 from ponder.planners.tree.fused.cuda import require_gpu
+from ponder.planners.tree.fused.search import Hardware
 from ponder.streams import derive_seeds
 
 _Pairs = dict[int, tuple[Any, Any]]  # Each env and its agent, by index.
@@ -38,6 +39,7 @@ class LocalBatchStepper(BatchStepper):
         n_threads: The most threads that share the trees of a fully compiled search. By default,
             one for each core. The episodes do not depend on it.
         device: "cuda" runs such searches on an NVIDIA GPU, and refuses any other search.
+        fuse: False keeps searches and episodes in their loops in Python, for debugging.
     """
 
     # The index of the first env, where this plays one worker's share of a batch.
@@ -58,6 +60,7 @@ class LocalBatchStepper(BatchStepper):
         *,
         n_threads: int | None = None,
         device: str = "cpu",
+        fuse: bool = True,
     ) -> None:
         super().__init__(n_envs, seed)
         if n_threads is not None:
@@ -66,7 +69,9 @@ class LocalBatchStepper(BatchStepper):
             raise PonderError(f"device must be 'cpu' or 'cuda', not {device!r}.")
         if device == "cuda":
             require_gpu()
-        self._hardware = Hardware(device, n_threads)
+        require_flag("fuse", fuse)
+        self._hardware, self._fuse = Hardware(device, n_threads), fuse
+        self._has_network = network_fn is not None
         self.output_dir = output_dir
         self._envs_and_agents = [(env_class(), agent_class()) for _ in range(n_envs)]
         for kind, made in zip(
@@ -92,7 +97,7 @@ class LocalBatchStepper(BatchStepper):
                 env, agent = pairs[index]
                 with _naming_env([index]):
                     alone[index,] = agent.solve(env, **solve_kwargs)
-            outcomes = Scheduler(self._server, stats).run(alone | together)
+            outcomes = Scheduler(self._server, stats).play_out(alone | together)
         results = {index: result for (index,), result in zip(alone, outcomes, strict=False)}
         for indices, episodes in zip(together, outcomes[len(alone) :], strict=True):
             results.update(zip(indices, episodes, strict=True))
@@ -102,9 +107,9 @@ class LocalBatchStepper(BatchStepper):
             for _, agent in pairs.values()
             if isinstance(agent, PlanningAgent) and agent._group
         }
-        stats.n_passes = sum(search.n_passes for search in searches)
-        stats.total_depth = sum(search.total_depth for search in searches)
-        self._server.add_direct_use(stats)
+        for search in searches:
+            rows, seconds = search.take_network_use()
+            stats += BatchStats(0, 0, seconds, rows, rows, search.n_passes, search.total_depth)
         stats.env_seconds += self._env_seconds()
         stats.seconds = time.perf_counter() - start
         self.stats = stats
@@ -119,23 +124,38 @@ class LocalBatchStepper(BatchStepper):
             states.restore(envs)
         self._held_states = None
 
+    def _explain(self, agent_params: Any, solve_kwargs: dict[str, Any]) -> Route:
+        self._server.update(agent_params, None)
+        host, (env, agent) = (
+            self._host(solve_kwargs)._replace(explains=True),
+            self._envs_and_agents[0],
+        )
+        if not isinstance(agent, PlanningAgent):
+            return choose_route([agent], [env], None, host)
+        like = _like_agents(dict(enumerate(self._envs_and_agents)))[0] if agent.lockstep else [0]
+        envs, agents = zip(*(self._envs_and_agents[index] for index in like), strict=True)
+        return PlanningGroup(agents, envs, host).route
+
+    def _host(self, solve_kwargs: dict[str, Any]) -> Host:
+        network = self._server.agent_network if self._has_network else None
+        return Host(network, self._hardware, self._fuse, solve_kwargs.keys())
+
     def _seat_groups(
         self, pairs: _Pairs, seats: contextlib.ExitStack, solve_kwargs: dict[str, Any]
     ) -> dict[tuple[int, ...], Coroutine[Any]]:
         """Seat like agents together. Returns the play of those groups that can run as arrays."""
-        plays = {}
-        if self._hardware.device != "cpu" and any(
-            isinstance(agent, PlanningAgent) and not agent.lockstep for _, agent in pairs.values()
-        ):
-            raise PonderError("An agent that overrides act needs lockstep = True to use the GPU.")
+        plays, host = {}, self._host(solve_kwargs)
+        for _, agent in pairs.values():
+            if isinstance(agent, PlanningAgent) and not agent.lockstep:
+                agent._host = host
+                seats.callback(delattr, agent, "_host")
         for indices in _like_agents(pairs):
             envs, agents = zip(*(pairs[index] for index in indices), strict=True)
             with _naming_env(indices):
-                group = PlanningGroup(agents, envs)
-            group.search.run_on(self._hardware, self._server.dense_model)
+                group = PlanningGroup(agents, envs, host)
             for seat, agent in enumerate(agents):
                 seats.enter_context(agent.seated(group, seat))
-            if can_play_as_arrays(group, agents, solve_kwargs):
+            if group.route.batching == "arrays":
                 plays[tuple(indices)] = play_as_arrays(group, agents, **solve_kwargs)
         return plays
 
@@ -146,7 +166,7 @@ class LocalBatchStepper(BatchStepper):
 
     def _seed_episode(self, index: int, env: Any, agent: Any) -> None:
         seeds = derive_seeds(self.seed, self.batch_number, index, n=3)
-        if type(agent).solve is OnlineAgent.solve:
+        if not obstacle_to("_takes_env_seed", agent):
             agent._env_seed = seeds[0]  # A second reset would skip every other level of some envs.
         else:
             reset_env(env, seeds[0])

@@ -19,6 +19,7 @@ from ponder.batch_steppers.local import LocalBatchStepper
 from ponder.envs.registrations import WithRegistrations
 from ponder.envs.wrapper_states import WrapperStates
 from ponder.errors import require_count
+from ponder.execution import Route
 
 _Factories = tuple[Factory, Factory, Factory | None]
 
@@ -42,6 +43,11 @@ class _Share(LocalBatchStepper):
         params = dict(new_params)
         results = self._run(params.get("agent"), params.get("model"), solve_kwargs)
         return results, self.stats, self.wrapper_states
+
+    def route(self, solve_kwargs: dict[str, Any], *new_params: tuple[str, Any]) -> Route:
+        """Explain, given the params that have changed since the last batch."""
+        self._server.update(*map(dict(new_params).get, ("agent", "model")))
+        return self._explain(None, solve_kwargs)
 
 
 class _RemoteBatchStepper(BatchStepper):
@@ -70,10 +76,17 @@ class _RemoteBatchStepper(BatchStepper):
         messages = [start_message(WithRegistrations(share), what) for share in shares]
         self._pool = Pool(make_backend(n_workers), messages, timeout, max_restarts)
 
-    def _run(self, agent_params: Any, model_params: Any, solve_kwargs: dict[str, Any]) -> list[Any]:
+    def _explain(self, agent_params: Any, solve_kwargs: dict[str, Any]) -> Route:
+        self._send(agent_params, None)
+        return self._pool.call("route", {0: (solve_kwargs,)})[0]
+
+    def _send(self, agent_params: Any, model_params: Any) -> None:
         for name, params in (("agent", agent_params), ("model", model_params)):
             if params is not None:
                 self._pool.broadcast(name, dumps((name, params), f"The {name} params"))
+
+    def _run(self, agent_params: Any, model_params: Any, solve_kwargs: dict[str, Any]) -> list[Any]:
+        self._send(agent_params, model_params)
         # The wrappers' states travel with each call, so a replaced worker has them too.
         states = self.wrapper_states
         arguments = {

@@ -8,8 +8,6 @@ from ponder.batch_steppers.base import BatchStats, Factory
 from ponder.data import RequestType, nested
 from ponder.data.requests import merge_batches, split_output
 from ponder.errors import PonderError
-from ponder.networks.inference import dense_model_of
-from ponder.networks.inference.dense import DenseModel
 
 
 class _LazyNetwork:
@@ -48,25 +46,15 @@ class RequestServer:
     ) -> None:
         self._agent = _LazyNetwork(network_fn, "network_fn", seed)
         self._model = _LazyNetwork(model_network_fn, "model_network_fn", seed + 1)
-        self._dense: DenseModel | None = None
 
     def update(self, agent_params: Any, model_params: Any) -> None:
         """Note new params; None leaves a network as it is."""
         self._agent.update(agent_params)
         self._model.update(model_params)
 
-    def dense_model(self) -> DenseModel | None:
-        """Return the agent's network in a form that a compiled search can run, if any."""
-        self._dense = dense_model_of(self._agent.get())
-        return self._dense
-
-    def add_direct_use(self, stats: BatchStats) -> None:
-        """Count what searches did with `dense_model`."""
-        if self._dense:
-            rows, seconds = self._dense.take_use()
-            stats.network_calls += rows
-            stats.network_rows += rows
-            stats.network_seconds += seconds
+    def agent_network(self) -> Any:
+        """Return the agent's network, with its latest params."""
+        return self._agent.get()
 
     def answer(self, kind: RequestType, contents: Sequence[Any], stats: BatchStats) -> list[Any]:
         """Answer requests of one type, with at most one prediction."""

@@ -14,9 +14,15 @@ from ponder.planners.rating_functions import (
 )
 from ponder.planners.selection import puct, uct
 from ponder.planners.shooting.random_shooting import maximum, mean
+from ponder.planners.tree.algorithm import Algorithm
+from ponder.planners.tree.algorithms.puct import PUCT
+from ponder.planners.tree.defaults import mean_backup, open_edges
+from ponder.planners.tree.forest import can_descend, descend, edge_range, normalised, path_end
 from ponder.planners.tree.view import EdgeView, NodeView, OutcomeView, TreeView
 
 __all__ = [
+    "PUCT",
+    "Algorithm",
     "EdgeView",
     "NewLeafRater",
     "NodeView",
@@ -27,8 +33,15 @@ __all__ = [
     "RolloutNewLeafRater",
     "TreeView",
     "ValueNetworkNewLeafRater",
+    "can_descend",
+    "descend",
+    "edge_range",
     "maximum",
     "mean",
+    "mean_backup",
+    "normalised",
+    "open_edges",
+    "path_end",
     "puct",
     "rate_new_leaves_with_rollouts",
     "rate_new_leaves_with_value_network",

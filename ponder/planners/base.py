@@ -102,6 +102,10 @@ class Search(abc.ABC):
         """
         return Line(np.ones_like(roots.seats), roots.states, (yield from self.plan(roots)))
 
+    def take_network_use(self) -> tuple[int, float]:
+        """Return the rows and seconds that it has spent in the network without yielding."""
+        return 0, 0.0
+
     def view(self, env_index: int) -> Any:
         """Copy an env's latest tree, if it has one."""
         return None

@@ -12,14 +12,12 @@ A rule is a plain function that Numba can compile. It is given:
 
 import functools
 import inspect
-import itertools
 import math
 from collections.abc import Callable
 
 import gin
-from numba.core.errors import NumbaError
 
-from ponder._jit import kernel, user_function
+from ponder._jit import user_function
 from ponder.errors import PonderError
 
 SelectionRule = Callable[[float, float, int, int, float], float]

@@ -1,7 +1,6 @@
 """Two agents against each other."""
 
 import contextlib
-import functools
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -10,18 +9,14 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from ponder.agents import Agent, RandomAgent
-from ponder.agents.callbacks import hooks
+from ponder.agents import Agent, OnlineAgent, RandomAgent
 from ponder.agents.planning import PlanningAgent
 from ponder.config import gin_state
 from ponder.config.loading import Source
-from ponder.data.episodes import as_reward
-from ponder.data.requests import result_of
-from ponder.envs.layers import layers_of, turn_reader
-from ponder.envs.model_env import checked_step, reset_env
+from ponder.data.requests import Coroutine, result_of
+from ponder.envs.stack import layers_of, turn_reader
 from ponder.errors import PonderError, require_count
-from ponder.networks.inference import dense_model_of
-from ponder.planners.base import Hardware
+from ponder.execution import Host
 from ponder.runner.runner import Runner, evaluation_seed
 from ponder.runner.runs import open_runner
 from ponder.streams import derive_seeds
@@ -51,11 +46,14 @@ class Player(NamedTuple):
 
     def begin(self, env: Any, observation: Any) -> None:
         """Get ready for a game. A built-in search may then run the network for itself."""
-        agent = self.agent
-        with self.configured():
-            result_of(agent.reset(env, observation), self.network)
-        if isinstance(agent, PlanningAgent) and agent.lockstep and agent._group and self.network:
-            agent._group.search.run_on(Hardware(), functools.partial(dense_model_of, self.network))
+        network = self.network
+        if network and isinstance(self.agent, PlanningAgent):
+            self.agent._host = Host(lambda: network)
+        try:
+            with self.configured():
+                result_of(self.agent.reset(env, observation), network)
+        finally:
+            vars(self.agent).pop("_host", None)
 
     def act(self, observation: Any) -> tuple[Any, Any]:
         """Return an action and its `agent_info`."""
@@ -151,25 +149,31 @@ def play_game(
     time_limit: int | None = None,
 ) -> float:
     """Play one game, and return player 0's lead. Each agent's callbacks see every move."""
-    if (to_play := turn_reader(env)) is None:
+    if turn_reader(env) is None:
         raise PonderError("This env has no to_play, so it is not a game for two.")
-    env_seed, *seeds = derive_seeds(seed, n=4)
-    observation, everyone = reset_env(env, env_seed), [*players, Player(RandomAgent())]
-    callbacks = [callback for player in players for callback in player.agent.callbacks]
-    for player, own_seed in zip(everyone, seeds, strict=True):
-        player.agent.reseed(own_seed)
-        player.begin(env, observation)
-    for hook in hooks(callbacks, "on_episode_begin"):
-        hook(env, observation, None)
-    lead, n_moves, done = 0.0, 0, False
-    while not done:
-        mover = to_play()
-        action, info = everyone[-1 if n_moves < opening_moves else mover].act(observation)
-        observation, reward, terminated, truncated, _ = checked_step(env, action)
-        lead, n_moves = lead + as_reward(reward) * (1 - 2 * mover), n_moves + 1
-        done = terminated or truncated or n_moves == time_limit
-        for hook in hooks(callbacks, "on_real_step"):
-            hook(info, action, observation, reward, done)
-    for hook in hooks(callbacks, "on_episode_end"):
-        hook()
-    return lead
+    return result_of(_Match(players, seed, opening_moves).solve(env, time_limit=time_limit)).return_
+
+
+class _Match(OnlineAgent):
+    """Plays both sides, each by its own player, after a random opening."""
+
+    _records_info = False  # The players' entries differ.
+
+    def __init__(self, players: Sequence[Player], seed: int, opening_moves: int) -> None:
+        super().__init__()
+        self._everyone, self._opening_moves = [*players, Player(RandomAgent())], opening_moves
+        self._env_seed, *seeds = derive_seeds(seed, n=4)
+        for player, own_seed in zip(self._everyone, seeds, strict=True):
+            player.agent.reseed(own_seed)
+        self.callbacks = [callback for player in players for callback in player.agent.callbacks]
+
+    def reset(self, env: Any, observation: Any) -> Coroutine[None]:
+        self._to_play: Any = turn_reader(env)
+        for player in self._everyone:
+            player.begin(env, observation)
+        yield from ()
+
+    def act(self, observation: Any) -> Coroutine[tuple[Any, dict[str, Any]]]:
+        self._opening_moves -= 1
+        yield from ()
+        return self._everyone[self._to_play() if self._opening_moves < 0 else -1].act(observation)

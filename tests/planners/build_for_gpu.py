@@ -8,6 +8,8 @@ from unittest import mock
 import numba
 from numba import cuda
 
+from examples.ments import MENTS
+from ponder.agents import MCTSAgent
 from ponder.batch_steppers import LocalBatchStepper
 from ponder.envs import ConnectFour
 from ponder.planners.tree.fused import cpu
@@ -24,7 +26,7 @@ class Built(BaseException):
 
 def build(engine, task):
     kernel = back_end.gpu_kernel(engine._kernel, engine._layout)
-    types = tuple(map(numba.typeof, (task, engine._room_of(0)[1])))
+    types = tuple(map(numba.typeof, (task, engine._scratch_of(0)[1])))
     ptx, _ = cuda.compile_ptx(kernel.py_func, types, cc=CAPABILITY)
     assert ".extern" not in ptx, "something was left unlinked"
     print(*["entry"] * ptx.count(".entry"))
@@ -32,12 +34,12 @@ def build(engine, task):
 
 
 if __name__ == "__main__":
-    back_end.cuda, cpu.CpuEngine.run = cuda, build
+    back_end.cuda, cpu.CpuEngine.fill = cuda, build
     device = partial(SimpleNamespace, compute_capability=CAPABILITY)
     with mock.patch("numba.cuda.dispatcher.get_current_device", device):
         for stepper in (
-            LocalBatchStepper(ConnectFour, PLANNERS["uct"], None, 1),
-            table_stepper(chain(), PLANNERS["gumbel"]),
+            LocalBatchStepper(ConnectFour, partial(MCTSAgent, MENTS()), None, 1),
+            table_stepper(chain(), PLANNERS["policy_value"]),
         ):
             with contextlib.suppress(Built):
                 stepper.run_episode_batch(None)

@@ -237,10 +237,6 @@ def calls_python(quality, prior, visits, parent_visits, exploration_weight):
     return quality + len(STEPS)
 
 
-def returns_nothing(quality, prior, visits, parent_visits, exploration_weight):
-    pass
-
-
 def divides_by_zero(quality, prior, visits, parent_visits, exploration_weight):
     return quality + math.sqrt(math.log(parent_visits) / visits)
 
@@ -249,14 +245,13 @@ def divides_by_zero(quality, prior, visits, parent_visits, exploration_weight):
     ("rule", "message"),
     [
         (takes_six, "must take .*variance"),
-        (calls_python, "(?s:Numba can compile.*STEPS)"),
-        (returns_nothing, "must return a number"),
-        (divides_by_zero, "returned nan for .*visits=0"),
+        (calls_python, "(?s:calls_python.*STEPS)"),
+        (divides_by_zero, "gave NaN"),
     ],
 )
 def test_a_bad_selection_rule_is_explained(rule, message):
-    with pytest.raises(PonderError, match=f"selection_rule {rule.__name__} .*{message}"):
-        agents.StochasticMCTSAgent(selection_rule=rule)
+    with pytest.raises(PonderError, match=f"selection_rule.*{message}"):
+        first_move(agents.StochasticMCTSAgent(selection_rule=rule), World(lambda *_: (1, 0, True)))
 
 
 @pytest.mark.parametrize("name", [name for name in AGENTS if "rollouts" in name])

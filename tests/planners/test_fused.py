@@ -20,7 +20,7 @@ from ponder.envs import CartPole, Pendulum
 from ponder.errors import EpisodeError, PonderError, PonderWarning
 from ponder.models import ClonedModel
 from ponder.networks import KerasNetwork
-from ponder.planners.tree.fused import cpu, route
+from ponder.planners.tree.fused import cpu, search
 from tests.helpers import PLANNERS, FunctionNetwork, first_move, play, signature_of
 from tests.routes import FUSED, N_STATES, Table, as_dense
 
@@ -105,7 +105,7 @@ def test_episodes_depend_neither_on_threads_nor_on_how_far_a_kernel_plays(name, 
 
     monkeypatch.setattr(cpu, "run_in_threads", noting_threads)
     for n_threads, first_passes in [(2, 1), (5, 10**5), (64, 10**4)]:
-        monkeypatch.setattr(route, "FIRST_PASSES", first_passes)
+        monkeypatch.setattr(search, "FIRST_PASSES", first_passes)
         stepper = table_stepper(steps, agent_class, 7, n_threads=n_threads)
         np.testing.assert_equal(outcome(stepper), alone)
     assert len(threads) >= 5
@@ -237,7 +237,7 @@ def test_large_states_shorten_a_call_and_their_dtypes_must_agree():
     tracemalloc.start()
     stepper.run_episode_batch(None)
     peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
-    assert peak < 3 * route.BYTES_A_CALL
+    assert peak < 3 * search.BYTES_A_CALL
     stepper._envs_and_agents[0][0].dtype = np.int32
     with pytest.raises(EpisodeError, match="one dtype"):
         stepper.run_episode_batch(None)

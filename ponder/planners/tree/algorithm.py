@@ -4,7 +4,6 @@ import functools
 import inspect
 import numbers
 import typing
-from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -41,6 +40,8 @@ class Algorithm(EqualByAttributes):
     edge_statistics: ClassVar[dict[str, Any]] = {}
     plays_games: ClassVar[bool] = True
     expands_all_actions: ClassVar[bool] = False
+    # Whether its values stay bounded on a cycle at discount 1. If not, a graph is unrolled in time.
+    _is_safe_on_cycles: ClassVar[bool] = False
 
     @staticmethod
     def prepare(tree: Tree, params: Record) -> None:
@@ -78,7 +79,9 @@ class Algorithm(EqualByAttributes):
         raise NotImplementedError
 
     @staticmethod
-    def decide(tree: Tree, qualities: Floats, histogram: Floats, params: Record) -> tuple[int, float]:
+    def decide(
+        tree: Tree, qualities: Floats, histogram: Floats, params: Record
+    ) -> tuple[int, float]:
         """Return the index of the root's edge to play, and the root's value.
 
         `qualities` and `histogram` are [n_actions], and go into `agent_info`. They come filled with
@@ -98,69 +101,84 @@ class Algorithm(EqualByAttributes):
 
 def compiled_phases(algorithm: Algorithm) -> Phases:
     """Compile an algorithm's methods, with the defaults around or in place of them."""
+    names = _methods_in_use(type(algorithm))
+    return _compile(type(algorithm).__name__, names, *(getattr(algorithm, name) for name in names))
 
-    def nearest(*names: str) -> tuple[str | None, Any]:
-        for owner in type(algorithm).__mro__:
-            if owner is not Algorithm and (own := [name for name in names if name in vars(owner)]):
-                if len(own) > 1:
-                    raise PonderError(f"{owner.__name__} has {' and '.join(own)}. Keep one.")
-                return own[0], _compiled(algorithm, own[0])
-        return None, None
 
-    kind, select = nearest("score", "choose", "select")
-    if kind is None:
-        raise PonderError(f"{type(algorithm).__name__} must define score, choose or select.")
-    if kind != "select":
-        select = defaults.select_by(defaults.choose_by(select) if kind == "score" else select)
-    kind, backup = nearest("update", "backup")
+@functools.cache
+def _methods_in_use(algorithm_class: type) -> tuple[str, ...]:
+    """Of the methods that stand for one phase, take the one that the nearest class defines."""
+    in_use: list[str] = []
+    classes = [owner for owner in algorithm_class.__mro__ if owner is not Algorithm]
+    for names in (("prepare",), ("score", "choose", "select"), ("update", "backup"), ("decide",)):
+        nearest = next((owner for owner in classes if vars(owner).keys() & names), object)
+        if len(own := [name for name in names if name in vars(nearest)]) > 1:
+            raise PonderError(f"{nearest.__name__} has {' and '.join(own)}. Keep one.")
+        if "score" in names and not own:
+            raise PonderError(f"{algorithm_class.__name__} must define score, choose or select.")
+        in_use += own
+    return tuple(in_use)
+
+
+@functools.cache
+def _compile(class_name: str, names: tuple[str, ...], *methods: Any) -> Phases:
+    own = dict(zip(names, methods, strict=True))
+    for name, method in own.items():
+        wanted = inspect.signature(getattr(Algorithm, name)).parameters
+        if inspect.ismethod(method) or len(inspect.signature(method).parameters) != len(wanted):
+            raise PonderError(
+                f"{class_name}.{name} must be a static method of ({', '.join(wanted)})."
+            )
+        own[name] = method if is_jitted(method) else _user_function(method)
+    if "score" in own:
+        own["choose"] = defaults.choose_by(own["score"])
+    if "update" in own:
+        own["backup"] = defaults.backup_with(own["update"])
     return phases_of(
-        nearest("prepare")[1] or defaults.prepare,
-        select,
-        defaults.backup_with(backup) if kind == "update" else backup or defaults.mean_backup,
-        nearest("decide")[1] or defaults.most_visited,
+        own.get("prepare", defaults.prepare),
+        own.get("select") or defaults.select_by(own["choose"]),
+        own.get("backup", defaults.mean_backup),
+        own.get("decide", defaults.most_visited),
     )
-
-
-def _compiled(algorithm: Algorithm, name: str) -> Callable[..., Any]:
-    method, wanted = getattr(algorithm, name), list(inspect.signature(getattr(Algorithm, name)).parameters)
-    if is_jitted(method):
-        return method
-    if not inspect.isfunction(method) or len(inspect.signature(method).parameters) != len(wanted):
-        raise PonderError(
-            f"{type(algorithm).__name__}.{name} must be a static method of ({', '.join(wanted)})."
-        )
-    return _user_function(method)
 
 
 _user_function = functools.cache(user_function)
 
 
-def params_of(algorithm: Algorithm) -> np.ndarray:
-    """Pack an algorithm's numbers and flags into the record that its methods get as `params`."""
-    hints = typing.get_type_hints(type(algorithm))
-    kinds = {name: kind for name, kind in hints.items() if kind in (float, int, bool)}
-    values = [getattr(algorithm, name) for name in kinds]
-    for (name, kind), value in zip(kinds.items(), values, strict=True):
-        name = f"{type(algorithm).__name__}.{name}"
-        if kind is bool:
-            require_flag(name, value)
-        elif kind is int and not isinstance(value, numbers.Integral):
-            raise PonderError(f"{name} must be an integer, not {value!r}.")
+def params_of(algorithm: Algorithm) -> tuple[Any, ...]:
+    """List the algorithm's numbers and flags, as the first of `records_of` has them."""
+    dtype = records_of(type(algorithm))[0]
+    for name in dtype.names[:-1]:
+        what, value = f"{type(algorithm).__name__}.{name}", getattr(algorithm, name)
+        if dtype[name].kind == "b":
+            require_flag(what, value)
+        elif dtype[name].kind == "i" and not isinstance(value, numbers.Integral):
+            raise PonderError(f"{what} must be an integer, not {value!r}.")
         elif value not in (np.inf, -np.inf):
-            require_range(name, value, -np.inf)
-    return np.array((*values, False), record(**kinds, _end=bool))  # A record cannot be empty.
+            require_range(what, value, -np.inf)
+    return *(getattr(algorithm, name) for name in dtype.names[:-1]), False
 
 
-def statistics_of(algorithm: Algorithm, name: str) -> dict[str, Any]:
-    """Gather `node_statistics` or `edge_statistics` from the algorithm's class and its bases."""
-    fields: dict[str, Any] = {}
-    for owner in reversed(type(algorithm).__mro__):
-        fields |= vars(owner).get(name, {})
-    shared = NODE_FIELDS if name == "node_statistics" else EDGE_FIELDS
-    for field, dtype in fields.items():
-        if field in shared or np.dtype(dtype).base.kind not in "biuf":
+@functools.cache
+def records_of(algorithm_class: type) -> tuple[Any, Any, Any]:
+    """Return the dtypes of an algorithm's params, nodes and edges."""
+    hints = typing.get_type_hints(algorithm_class)
+    params = {name: kind for name, kind in hints.items() if kind in (float, int, bool)}
+    return (
+        record(**params, _end=bool),  # A record cannot be empty.
+        _with_statistics(NODE_FIELDS, algorithm_class, "node_statistics"),
+        _with_statistics(EDGE_FIELDS, algorithm_class, "edge_statistics"),
+    )
+
+
+def _with_statistics(shared: dict[str, str], algorithm_class: type, attribute: str) -> Any:
+    own: dict[str, Any] = {}
+    for owner in reversed(algorithm_class.__mro__):
+        own |= vars(owner).get(attribute, {})
+    for name, dtype in own.items():
+        if name in shared or np.dtype(dtype).base.kind not in "biuf":
             raise PonderError(
-                f"{type(algorithm).__name__}.{name} cannot have {field!r}. Each must hold numbers, "
-                f"and have none of the names {', '.join(shared)}."
+                f"{algorithm_class.__name__}.{attribute} cannot have {name!r}. Each must hold "
+                f"numbers, and have none of the names {', '.join(shared)}."
             )
-    return fields
+    return record(**shared, **own)

@@ -16,7 +16,18 @@ from collections.abc import Callable
 from ponder._jit import inlined
 from ponder.errors import PonderError
 from ponder.models.base import Floats
-from ponder.planners.tree.forest import NONE, Record, Tree, can_descend, descend, edge_range, has_no_action, path_end, unsigned, widen_range
+from ponder.planners.tree.forest import (
+    NONE,
+    Record,
+    Tree,
+    can_descend,
+    descend,
+    edge_range,
+    has_no_action,
+    path_end,
+    unsigned,
+    widen_range,
+)
 from ponder.streams import integer
 
 # A chance edge is stepped on every visit while it has fewer outcomes than this times
@@ -95,7 +106,9 @@ def select_by(choose: Callable[..., int]) -> Callable[..., tuple[int, int]]:
             if unsigned(index - node.first_edge) >= node.n_edges:
                 if index == NONE:
                     break
-                raise PonderError("The algorithm's choose must return an index in edge_range(node).")
+                raise PonderError(
+                    "The algorithm's choose must return an index in edge_range(node)."
+                )
             edge = tree.edges[unsigned(index)]
             if _needs_sample(edge):
                 return index, 1
@@ -187,7 +200,9 @@ def refresh(tree: Tree, node: Record, edge: Record) -> None:
 
 
 @inlined
-def most_visited(tree: Tree, qualities: Floats, histogram: Floats, params: Record) -> tuple[int, float]:
+def most_visited(
+    tree: Tree, qualities: Floats, histogram: Floats, params: Record
+) -> tuple[int, float]:
     """Play the edge with the largest share in `histogram`, and of several the best."""
     edges, most = edge_range(tree.nodes[tree.header.root]), 0.0
     for index in edges:

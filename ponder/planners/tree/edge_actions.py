@@ -62,7 +62,9 @@ class SampledActions(EdgeActions):
 
 
 @inlined
-def fill_sampled_action(box: Floats, action_seed: int, number: Any, stream: Stream, point: Any) -> None:
+def fill_sampled_action(
+    box: Floats, action_seed: int, number: Any, stream: Stream, point: Any
+) -> None:
     """Set `point` [action_size] to one of a node's actions. `stream` is scratch space."""
     stream[0] = action_seed
     for axis in range(len(point)):

@@ -57,6 +57,9 @@ class LineSearch(Search):
         self._lines[env_index].clear()
         self._n_searches[env_index] = 0
 
+    def take_network_use(self) -> tuple[int, float]:
+        return self._search.take_network_use()
+
     def view(self, env_index: int) -> TreeView | None:
         return self._search.view(env_index) if self._just_searched[env_index] else None
 
@@ -96,7 +99,11 @@ class LineSearch(Search):
 
     def _best_line(self, index: int) -> list[_Move]:
         forest, line = self._search.store.forest, []
-        nodes, edges, children = forest.nodes[index], forest.edges[index], forest.outcomes[index]["child"]
+        nodes, edges, children = (
+            forest.nodes[index],
+            forest.edges[index],
+            forest.outcomes[index]["child"],
+        )
         keys, firsts, counts = nodes["key"], nodes["first_edge"], nodes["n_edges"]
         node, marks = forest.headers["root"][index], edges["on_best_line"]
         while True in (own := marks[firsts[node] : firsts[node] + counts[node]].tolist()):

@@ -54,4 +54,6 @@ class TreeOptions:
         if self.max_nodes is not None:
             require_count("max_nodes", self.max_nodes)
         if self.leaf_batch_size > 1 and self.algorithm.expands_all_actions:
-            raise PonderError("leaf_batch_size must be 1 for an algorithm that expands all actions.")
+            raise PonderError(
+                "leaf_batch_size must be 1 for an algorithm that expands all actions."
+            )

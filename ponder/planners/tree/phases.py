@@ -11,7 +11,20 @@ from numpy.typing import NDArray
 from ponder._jit import inlined
 from ponder.errors import PonderError
 from ponder.models.base import Floats
-from ponder.planners.tree.forest import NONE, Tree, add_outcome, descend, edge_range, find_outcome, goes_on, key_at, list_edges, node_for, path_end, widen_range
+from ponder.planners.tree.forest import (
+    NONE,
+    Tree,
+    add_outcome,
+    descend,
+    edge_range,
+    find_outcome,
+    goes_on,
+    key_at,
+    list_edges,
+    node_for,
+    path_end,
+    widen_range,
+)
 
 
 class Phases(NamedTuple):

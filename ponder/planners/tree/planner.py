@@ -24,8 +24,6 @@ SearchClass = Callable[[TreeOptions, Model], TreeSearch]
 class TreePlanner(TreeOptions, Planner):
     """Searches once for each move."""
 
-    _can_be_fused = True
-
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.leaf_batch_size > 1 and isinstance(self.rater, FunctionRater):
@@ -59,13 +57,8 @@ class TreePlanner(TreeOptions, Planner):
 
     def one_step_ahead(self) -> "TreePlanner":
         """Return a planner that only compares the root's children."""
-        # The first pass of a deterministic search does just that, and knows of loops.
-        algorithm = self.algorithm if self.assumes_determinism else Greedy()
+        if self.assumes_determinism:  # Its first pass does just that, and knows of loops.
+            return dataclasses.replace(self, n_passes=1, n_leaves_to_expand=1, reuse_subtree=False)
         return TreePlanner(
-            algorithm,
-            self.rater,
-            n_passes=1,
-            discount=self.discount,
-            graph_mode=self.assumes_determinism,
-            n_sampled_actions=self.n_sampled_actions,
+            Greedy(), self.rater, 1, self.discount, n_sampled_actions=self.n_sampled_actions
         )

@@ -141,9 +141,7 @@ def _keep_nearest(tree: Tree, spare: Tree, root: int, origins: Ints) -> None:
 
 
 @inlined
-def _refill(
-    tree: Tree, spare: Tree, n_nodes: int, n_edges: int, n_outcomes: int
-) -> None:
+def _refill(tree: Tree, spare: Tree, n_nodes: int, n_edges: int, n_outcomes: int) -> None:
     _clear(tree)
     tree.header.n_nodes, tree.header.n_edges = n_nodes, n_edges
     tree.header.n_outcomes = n_outcomes

@@ -22,7 +22,15 @@ from ponder.models.base import Floats, Ints, Model, Positions, Seeds, max_batch_
 from ponder.planners.base import Decisions, PassContext, Search
 from ponder.planners.determinism import DeterminismCheck
 from ponder.planners.tree.algorithm import compiled_phases
-from ponder.planners.tree.batches import ACTION, ACTION_SEED, DEPTH, N_JOB_FIELDS, SLOT, TREE, kernels_for
+from ponder.planners.tree.batches import (
+    ACTION,
+    ACTION_SEED,
+    DEPTH,
+    N_JOB_FIELDS,
+    SLOT,
+    TREE,
+    kernels_for,
+)
 from ponder.planners.tree.options import TreeOptions
 from ponder.planners.tree.store import Choices, TreeStore
 from ponder.planners.tree.view import TreeView
@@ -36,12 +44,12 @@ class TreeSearch(Search):
         super().__init__(model)
         self.options, self.store = options, TreeStore(options, model, self.streams)
         self._phases = compiled_phases(options.algorithm)
-        self._kernels = kernels_for(self._phases, self.store.settings.dtype)
+        self._kernels = kernels_for(self._phases, self.store.layout)
         self._check = DeterminismCheck(model) if options.assumes_determinism else None
         self._keyed = options.graph_mode or options.reuse_subtree
         # A rater with a compiled form has checked its sources already.
         self._checks_ratings = bool(obstacle_to("_compiled_form", options.rater))
-        max_jobs = len(model.envs) * self.store.n_descents * self.store.settings["width"]
+        max_jobs = len(model.envs) * self.store.n_descents * self.store.settings.width
         self._jobs = np.empty((N_JOB_FIELDS, max_jobs), np.int64)
         self._leaves, self._seeds = np.empty((2, max_jobs), np.int64), np.empty(max_jobs, np.uint64)
         self._nothing = np.empty((max_jobs, 0))
@@ -49,7 +57,9 @@ class TreeSearch(Search):
     def plan(self, roots: Positions, each_pass: PassContext | None = None) -> Coroutine[Decisions]:
         forest, trees, n_passes = self.store.forest, roots.env_indices, self.options.n_passes
         with self._searching(roots):
-            states = self.store.states.reshape(forest.nodes.size, *roots.states.shape[1:])  # By slot.
+            states = self.store.states.reshape(
+                forest.nodes.size, *roots.states.shape[1:]
+            )  # By slot.
             yield from self._place_roots(roots, states)
             self._kernels.prepare(forest, trees)
             # Callbacks see one pass at a time, or one of each descent.
@@ -81,7 +91,9 @@ class TreeSearch(Search):
 
                 # Link the results to the trees, and keep the states of the new nodes.
                 results = edges.masks(reached.masks), *reached[5:]
-                n_leaves, n_ends = self._kernels.link(forest, self._jobs, first, seeds, self._leaves, results)
+                n_leaves, n_ends = self._kernels.link(
+                    forest, self._jobs, first, seeds, self._leaves, results
+                )
                 new = slice(None) if n_leaves + n_ends == len(slots) else slots >= 0
                 states[slots[new]] = reached.states[new]
 
@@ -93,7 +105,9 @@ class TreeSearch(Search):
 
     def _rate(self, leaves: Positions, nodes: Ints, seeds: Seeds) -> Coroutine[None]:
         rater, n_actions, discount = self.options.rater, self.store.edges.n, self.options.discount
-        values, qualities, logits = yield from rater.rate(leaves, self.model, float(discount), seeds)
+        values, qualities, logits = yield from rater.rate(
+            leaves, self.model, float(discount), seeds
+        )
         if values is None and qualities is None:
             raise PonderError(f"{type(rater).__name__} gave no values or qualities.")
         self._kernels.store_ratings(
@@ -105,7 +119,9 @@ class TreeSearch(Search):
             self._read(logits, n_actions, leaves, logits=True),
         )
 
-    def _read(self, rated: Floats | None, size: int, leaves: Positions, logits: bool = False) -> Floats:
+    def _read(
+        self, rated: Floats | None, size: int, leaves: Positions, logits: bool = False
+    ) -> Floats:
         if rated is None or not self._checks_ratings:
             return self._nothing if rated is None else rated
         signature, name = TensorSignature((size,), logits=logits), type(self.options.rater).__name__

@@ -1,5 +1,6 @@
 """The memory of a search, sized for its options and model."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -10,9 +11,9 @@ from ponder._jit import record
 from ponder.envs.stack import max_return_of
 from ponder.errors import PonderError, require_memory
 from ponder.models.base import Floats, Ints, Model, Seeds
-from ponder.planners.tree.algorithm import params_of, statistics_of
+from ponder.planners.tree.algorithm import params_of, records_of
 from ponder.planners.tree.edge_actions import edge_actions_for
-from ponder.planners.tree.forest import DESCENT, EDGE_FIELDS, HEADER, NODE_FIELDS, OUTCOME, STEP, Forest, Records
+from ponder.planners.tree.forest import DESCENT, HEADER, OUTCOME, STEP, Forest
 from ponder.planners.tree.options import TreeOptions
 
 # The default size of a tree, in moves' worth of nodes, and the least for a graph.
@@ -35,61 +36,80 @@ class Choices(NamedTuple):
     histograms: Floats  # [n, n_actions]
 
 
-def pack_settings(options: TreeOptions, model: Model, n_actions: int) -> Records:
-    """Return all that the phases read and never write, as one record in an array of shape [1]."""
+class _Settings(NamedTuple):
+    """What the phases read besides an algorithm's params, and never write."""
+
+    discount: float
+    max_return: float  # In a game, the most that a player can still gain.
+    # For continuous actions: a node with n visits has opened scale × n^exponent edges.
+    widening_scale: float
+    widening_exponent: float
+    n_passes: int
+    n_leaves_to_expand: int
+    width: int  # The most edges that a pass steps at once.
+    nodes_per_move: int  # The most that a move can add.
+    edges_per_move: int
+    is_game: bool
+    lazy_edges: bool
+    graph_mode: bool
+    shares_by_depth: bool  # Whether a graph joins equal states only if they are met at one time.
+    reuse_subtree: bool
+
+
+def _settings_for(options: TreeOptions, model: Model, n_actions: int) -> _Settings:
     algorithm, n_leaves = options.algorithm, options.n_passes * options.n_leaves_to_expand
     width = n_actions if algorithm.expands_all_actions else 1
     lazy_edges = width > MANY_ACTIONS
     nodes_per_move = 1 + n_leaves * (width + lazy_edges)
     # Proofs must not run round a cycle, and undiscounted means there would grow with every pass.
-    is_unbounded = model.is_game or (options.discount == 1 and not options.assumes_determinism)
-    node = record(**NODE_FIELDS, **statistics_of(algorithm, "node_statistics"))
-    edge = record(**EDGE_FIELDS, **statistics_of(algorithm, "edge_statistics"))
-    values: dict[str, Any] = {
-        "params": params_of(algorithm),
-        "blank_node": np.zeros((), node),
-        "blank_edge": np.zeros((), edge),
-        "discount": np.float64(options.discount),
-        "max_return": np.float64(max_return_of(model.envs[0]) if model.is_game else math.inf),
-        # For continuous actions: a node with n visits has opened scale × n^exponent edges.
-        "widening_scale": np.float64(options.widening_scale * model.actions.is_continuous),
-        "widening_exponent": np.float64(options.widening_exponent),
-        "n_passes": np.int64(options.n_passes),
-        "n_leaves_to_expand": np.int64(options.n_leaves_to_expand),
-        "width": np.int64(width),  # The most edges that a pass steps at once.
-        "nodes_per_move": np.int64(nodes_per_move),  # The most that a move can add.
-        "edges_per_move": np.int64((1 + n_leaves if lazy_edges else nodes_per_move) * n_actions),
-        "is_game": np.bool_(model.is_game),
-        "lazy_edges": np.bool_(lazy_edges),
-        "graph_mode": np.bool_(options.graph_mode),
-        "shares_by_depth": np.bool_(options.graph_mode and is_unbounded),
-        # A proof may rest on a time limit, which a later move meets sooner.
-        "reuse_subtree": np.bool_(options.reuse_subtree and not (options.graph_mode and model.is_game)),
-    }
-    return np.array([tuple(values.values())], record(**{k: v.dtype for k, v in values.items()}))
+    fears_cycles = model.is_game or (options.discount == 1 and not algorithm._is_safe_on_cycles)
+    return _Settings(
+        options.discount,
+        max_return_of(model.envs[0]) if model.is_game else math.inf,
+        options.widening_scale * model.actions.is_continuous,
+        options.widening_exponent,
+        options.n_passes,
+        options.n_leaves_to_expand,
+        width,
+        nodes_per_move,
+        (1 + n_leaves if lazy_edges else nodes_per_move) * n_actions,
+        model.is_game,
+        lazy_edges,
+        options.graph_mode,
+        options.graph_mode and fears_cycles,
+        options.reuse_subtree and not (options.graph_mode and model.is_game),
+    )
+
+
+@functools.cache
+def _settings_dtype(algorithm_class: type) -> np.dtype[Any]:
+    params, node, edge = records_of(algorithm_class)
+    return record(**_Settings.__annotations__, params=params, blank_node=node, blank_edge=edge)
 
 
 class TreeStore:
     """A forest with one tree for each of a model's envs, and the states of its nodes.
 
     Attributes:
-        settings: The forest's, as a record.
+        layout: The dtype of the forest's settings, which hold a blank node and edge too.
         n_descents: The most passes that one tree has under way.
     """
 
     def __init__(self, options: TreeOptions, model: Model, streams: Seeds) -> None:
         self.edges = edge_actions_for(model.actions, options.n_sampled_actions)
-        self._packed = pack_settings(options, model, self.edges.n)
-        self.settings = self._packed[0]
+        self.settings = _settings_for(options, model, self.edges.n)
+        self.layout = _settings_dtype(type(options.algorithm))
         self.n_descents = min(options.leaf_batch_size, options.n_passes)
         self.max_nodes = self._tree_size(options.max_nodes)
-        layout = self._layout(self.max_nodes, self.n_descents)
-        tree_bytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in layout)
+        shapes = self._shapes(self.max_nodes, self.n_descents)
+        tree_bytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in shapes)
         what = f"A search of {len(streams)} trees of {self.max_nodes:,} nodes"
         require_memory(what, (len(streams) + 1) * tree_bytes, SMALLER)
-        if max(math.prod(shape) for shape, _ in layout) > MAX_INDEX:
+        if max(math.prod(shape) for shape, _ in shapes) > MAX_INDEX:
             raise PonderError(f"{what} would have over {MAX_INDEX:,} edges in a tree. {SMALLER}")
-        self.forest = self._new_forest(streams, layout)
+        row = *self.settings, params_of(options.algorithm), 0, 0
+        self._packed = np.array([row], self.layout)
+        self.forest = self._new_forest(streams, shapes)
         self.states: Any = None  # [n_trees, max_nodes, ...]
 
     def allocate_states(self, states: NDArray[Any]) -> None:
@@ -102,36 +122,38 @@ class TreeStore:
 
     def new_spare(self, n_trees: int) -> Forest:
         """Allocate trees that kept subtrees can be copied through."""
-        layout = self._layout(self.max_nodes if self.settings["reuse_subtree"] else 1, 1)
-        return self._new_forest(np.zeros(n_trees, np.uint64), layout)
+        shapes = self._shapes(self.max_nodes if self.settings.reuse_subtree else 1, 1)
+        return self._new_forest(np.zeros(n_trees, np.uint64), shapes)
 
     def blank_choices(self, n: int) -> Choices:
         """Allocate the results of n searches."""
         integers, rows = np.empty((2, n), np.int64), np.empty((2, n, self.edges.n))
         return Choices(integers[0], integers[1], np.empty(n), rows[0], rows[1])
 
-    def _layout(self, max_nodes: int, n_descents: int) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
+    def _shapes(
+        self, max_nodes: int, n_descents: int
+    ) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
         """List the shape and dtype of one tree's part of each array, up to `Forest.tables`."""
         settings, n_actions = self.settings, self.edges.n
-        n_edges = max_nodes + 2 * n_actions if settings["lazy_edges"] else max_nodes * n_actions
+        n_edges = max_nodes + 2 * n_actions if settings.lazy_edges else max_nodes * n_actions
         return [
             ((), HEADER),
-            ((max_nodes,), settings.dtype["blank_node"]),
-            ((n_edges,), settings.dtype["blank_edge"]),
-            ((n_edges if settings["graph_mode"] else max_nodes,), OUTCOME),
+            ((max_nodes,), self.layout["blank_node"]),
+            ((n_edges,), self.layout["blank_edge"]),
+            ((n_edges if settings.graph_mode else max_nodes,), OUTCOME),
             ((n_descents,), DESCENT),
             ((n_descents, max_nodes + 1), STEP),
-            ((2 << max_nodes.bit_length() if settings["graph_mode"] else 1,), np.dtype(np.int32)),
+            ((2 << max_nodes.bit_length() if settings.graph_mode else 1,), np.dtype(np.int32)),
         ]
 
-    def _new_forest(self, streams: Seeds, layout: list[Any]) -> Forest:
-        arrays = [np.zeros((len(streams), *shape), dtype) for shape, dtype in layout]
+    def _new_forest(self, streams: Seeds, shapes: list[Any]) -> Forest:
+        arrays = [np.zeros((len(streams), *shape), dtype) for shape, dtype in shapes]
         return Forest._make([*arrays, streams, self._packed])
 
     def _tree_size(self, max_nodes: int | None) -> int:
-        needed = default = int(self.settings["nodes_per_move"])
-        if self.settings["reuse_subtree"]:
-            least = MIN_GRAPH_NODES if self.settings["graph_mode"] else 0
+        needed = default = self.settings.nodes_per_move
+        if self.settings.reuse_subtree:
+            least = MIN_GRAPH_NODES if self.settings.graph_mode else 0
             needed, default = needed + 1, max(MOVES_KEPT * needed, least)
         if max_nodes is not None and max_nodes < needed:
             raise PonderError(f"max_nodes is {max_nodes}, but one move's search may need {needed}.")

@@ -7,8 +7,8 @@ import numpy as np
 
 from ponder.models.base import TERMINATED, TRUNCATED
 from ponder.planners.tree.algorithm import Algorithm
-from ponder.planners.tree.forest import EDGE_FIELDS, NODE_FIELDS, NONE, Forest, Record
 from ponder.planners.tree.edge_actions import EdgeActions
+from ponder.planners.tree.forest import EDGE_FIELDS, NODE_FIELDS, NONE, Forest, Record
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +64,12 @@ class TreeView:
     """A search tree, or graph, as it was when the view was taken."""
 
     def __init__(
-        self, forest: Forest, seat: int, states: np.ndarray, actions: EdgeActions, algorithm: Algorithm | None = None
+        self,
+        forest: Forest,
+        seat: int,
+        states: np.ndarray,
+        actions: EdgeActions,
+        algorithm: Algorithm | None = None,
     ) -> None:
         header, self._algorithm = forest.headers[seat], algorithm or Algorithm()
         self._nodes = forest.nodes[seat, : header["n_nodes"]].copy()

@@ -20,7 +20,16 @@ from ponder.errors import require_range
 from ponder.models.base import OPEN, TERMINATED, Floats
 from ponder.planners.tree.algorithm import Algorithm
 from ponder.planners.tree.defaults import beats, make_certain
-from ponder.planners.tree.forest import NONE, Record, Tree, descend, edge_range, is_above, path_end, reopen
+from ponder.planners.tree.forest import (
+    NONE,
+    Record,
+    Tree,
+    descend,
+    edge_range,
+    is_above,
+    path_end,
+    reopen,
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,6 +46,7 @@ class BestFirst(Algorithm):
         "gathered": np.float64,  # The sum of the rewards on the way to it.
     }
     edge_statistics: ClassVar = {"on_best_line": np.bool_, "cost": np.float32}
+    _is_safe_on_cycles: ClassVar = True
 
     def __post_init__(self) -> None:
         require_range("value_weight", self.value_weight, 0)
@@ -109,7 +119,9 @@ class BestFirst(Algorithm):
 
     @staticmethod
     @inlined
-    def decide(tree: Tree, qualities: Floats, histogram: Floats, params: Record) -> tuple[int, float]:
+    def decide(
+        tree: Tree, qualities: Floats, histogram: Floats, params: Record
+    ) -> tuple[int, float]:
         root = tree.nodes[tree.header.root]
         best = root.first_edge  # If every action stays put.
         for index in edge_range(root):

@@ -14,7 +14,17 @@ from ponder.errors import require_flag, require_range
 from ponder.models.base import Floats
 from ponder.planners.tree.algorithm import Algorithm
 from ponder.planners.tree.defaults import beats, make_certain
-from ponder.planners.tree.forest import NONE, Record, Tree, can_descend, descend, edge_range, goes_on, has_no_action, path_end
+from ponder.planners.tree.forest import (
+    NONE,
+    Record,
+    Tree,
+    can_descend,
+    descend,
+    edge_range,
+    goes_on,
+    has_no_action,
+    path_end,
+)
 from ponder.streams import integer, uniform
 
 
@@ -29,6 +39,7 @@ class Deterministic(Algorithm):
     # Set from the moment that a pass finds no child left there until it is backed up.
     node_statistics: ClassVar = {"is_dead_end": np.bool_}
     expands_all_actions: ClassVar = True
+    _is_safe_on_cycles: ClassVar = True
 
     def __post_init__(self) -> None:
         require_flag("avoid_loops", self.avoid_loops)
@@ -75,7 +86,9 @@ class Deterministic(Algorithm):
 
     @staticmethod
     @inlined
-    def decide(tree: Tree, qualities: Floats, histogram: Floats, params: Record) -> tuple[int, float]:
+    def decide(
+        tree: Tree, qualities: Floats, histogram: Floats, params: Record
+    ) -> tuple[int, float]:
         """Play the best child, or with probability epsilon any."""
         root = tree.nodes[tree.header.root]
         best = _best_edge(tree, root, params.avoid_loops)

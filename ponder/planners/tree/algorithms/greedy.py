@@ -33,7 +33,9 @@ class Greedy(Algorithm):
 
     @staticmethod
     @inlined
-    def decide(tree: Tree, qualities: Floats, histogram: Floats, params: Record) -> tuple[int, float]:
+    def decide(
+        tree: Tree, qualities: Floats, histogram: Floats, params: Record
+    ) -> tuple[int, float]:
         best, quality = most_visited(tree, qualities, histogram, params)  # Qualities break the tie.
         make_certain(histogram, tree.edges[best].action)
         return best, quality

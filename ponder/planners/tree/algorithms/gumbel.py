@@ -33,7 +33,7 @@ class Gumbel(Algorithm):
 
     edge_statistics: ClassVar = {
         "gumbel": np.float32,  # At the root.
-        "weight": np.float64,  # Below it: in proportion to the improved policy, when last chosen by.
+        "weight": np.float64,  # Below it: in proportion to the latest improved policy.
     }
 
     def __post_init__(self) -> None:
@@ -55,7 +55,7 @@ class Gumbel(Algorithm):
     @staticmethod
     @inlined
     def choose(tree: Tree, node: Record, params: Record) -> int:
-        """Halve at the root. Below it, take the action whose visits lag its improved policy most."""
+        """Halve at the root. Below it, take the action whose visits most lag the policy."""
         n_begun = node.visits
         for index in edge_range(node):
             n_begun += tree.edges[index].pending
@@ -83,7 +83,9 @@ class Gumbel(Algorithm):
 
     @staticmethod
     @inlined
-    def decide(tree: Tree, qualities: Floats, histogram: Floats, params: Record) -> tuple[int, float]:
+    def decide(
+        tree: Tree, qualities: Floats, histogram: Floats, params: Record
+    ) -> tuple[int, float]:
         """Play the survivor of the halving, and report the improved policy."""
         root = tree.nodes[tree.header.root]
         completion = _complete(tree, root, params)
@@ -195,9 +197,7 @@ def _best_at_root(tree: Tree, root: Record, visits: int, params: Record) -> int:
     completion, best_score, n_ties = _complete(tree, root, params), -math.inf, 0
     for index in edge_range(root):
         if _visits(tree.edges[index]) == visits:
-            score = (
-                _logit(tree.edges[index], completion) + tree.edges[index].gumbel
-            )
+            score = _logit(tree.edges[index], completion) + tree.edges[index].gumbel
             wins, n_ties = beats(tree, score, best_score, n_ties)
             if wins:
                 best, best_score = index, score

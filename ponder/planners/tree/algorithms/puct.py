@@ -25,7 +25,16 @@ from ponder.models.base import TERMINATED, Floats
 from ponder.planners.selection import SelectionRule, compiled_rule, puct
 from ponder.planners.tree.algorithm import Algorithm
 from ponder.planners.tree.defaults import beats, make_certain, mean_backup, open_edges, refresh
-from ponder.planners.tree.forest import NONE, Record, Tree, edge_range, has_no_action, normalised, path_end, unsigned
+from ponder.planners.tree.forest import (
+    NONE,
+    Record,
+    Tree,
+    edge_range,
+    has_no_action,
+    normalised,
+    path_end,
+    unsigned,
+)
 from ponder.streams import gamma, uniform
 
 
@@ -88,7 +97,9 @@ class PUCT(Algorithm):
 
     @staticmethod
     @inlined
-    def decide(tree: Tree, qualities: Floats, histogram: Floats, params: Record) -> tuple[int, float]:
+    def decide(
+        tree: Tree, qualities: Floats, histogram: Floats, params: Record
+    ) -> tuple[int, float]:
         """Play by visits, unless a proven edge is worth as much."""
         best, value = NONE, -math.inf
         if not tree.nodes[tree.header.root].proven:
@@ -133,12 +144,17 @@ def _score_by(rule: SelectionRule) -> Callable[..., float]:
 
 
 @inlined
-def _decide_by_visits(tree: Tree, qualities: Floats, histogram: Floats, temperature: float) -> tuple[int, float]:
+def _decide_by_visits(
+    tree: Tree, qualities: Floats, histogram: Floats, temperature: float
+) -> tuple[int, float]:
     """Go by the visits of the edges that are not proven."""
     edges, most, n_visits = edge_range(tree.nodes[tree.header.root]), 0, 0
     for index in edges:
         if not tree.edges[index].proven:
-            most, n_visits = max(most, tree.edges[index].visits), n_visits + tree.edges[index].visits
+            most, n_visits = (
+                max(most, tree.edges[index].visits),
+                n_visits + tree.edges[index].visits,
+            )
     best, best_quality, n_ties = NONE, -math.inf, 0
     for index in edges:
         edge = tree.edges[index]

@@ -42,7 +42,11 @@ def moves_kernel(
         for row in range(first, stop):
             forest, seat, report = task.trees.forest, task.seats[row], work.report[0]
             work.header[0], work.streams[3] = forest.headers[seat], forest.streams[seat]
-            tree, states, header = _tree_in(forest, seat, work), task.trees.states[seat], work.header[0]
+            tree, states, header = (
+                _tree_in(forest, seat, work),
+                task.trees.states[seat],
+                work.header[0],
+            )
             report.fault = report.n_moves = report.n_rows = report.total_depth = report.drew = 0
             copy_row(task.roots[row], state)
             for move in range(min(task.max_moves, task.horizons[row])):
@@ -51,9 +55,7 @@ def moves_kernel(
                     break
                 at = row * task.max_moves + move
                 copy_row(state, task.states[at])
-                is_new, n_moved = place_root(
-                    tree, spare, hash_row(state), work.mask, origins
-                )
+                is_new, n_moved = place_root(tree, spare, hash_row(state), work.mask, origins)
                 _renumber(states, origins[:n_moved], spares.states[spare_row])
                 copy_row(state, states[header.root])
                 tree.nodes[header.root].player = player_to_move(state, world.params)
@@ -69,7 +71,9 @@ def moves_kernel(
 
                 number = choices.numbers[at]
                 if continuous:
-                    fill_sampled_action(world.box, choices.action_seeds[at], number, stream, work.point)
+                    fill_sampled_action(
+                        world.box, choices.action_seeds[at], number, stream, work.point
+                    )
                 copy_row(task.states[at], state)
                 stream[0] = 0
                 if take(state, number, work.point, world.params, stream)[1] or stream[0]:
@@ -119,7 +123,7 @@ def _searching(
     @accessor
     def search(
         tree: Tree,
-            states: Any,
+        states: Any,
         world: World,
         work: Work,
         report: Record,
@@ -162,7 +166,7 @@ def _expanding(steps: Steps, continuous: bool) -> Callable[..., int]:
     @inlined
     def expand(
         tree: Tree,
-            states: Any,
+        states: Any,
         world: World,
         work: Work,
         report: Record,
@@ -175,7 +179,9 @@ def _expanding(steps: Steps, continuous: bool) -> Callable[..., int]:
         parent, state, params = tree.path[tree.descent.depth].node, work.state, world.params
         number, seed, stream = np.int64(tree.edges[edge].action), work.seeds[rank], work.streams[2:]
         if continuous:
-            fill_sampled_action(world.box, tree.nodes[parent].action_seed, number, stream, work.point)
+            fill_sampled_action(
+                world.box, tree.nodes[parent].action_seed, number, stream, work.point
+            )
         copy_row(states[parent], state)
         stream[0] = seed
         reward, ended = take(state, number, work.point, params, stream)

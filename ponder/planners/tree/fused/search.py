@@ -11,7 +11,7 @@ import numpy as np
 from ponder.data.requests import Coroutine
 from ponder.errors import PonderError, blame
 from ponder.models.base import Positions, env_fault
-from ponder.networks.dense import DenseModel
+from ponder.networks.keras_network import dense_model_of
 from ponder.planners.base import Decisions, Line, PassContext
 from ponder.planners.tree.forest import DESCENT, HEADER
 from ponder.planners.tree.fused import task as tasks
@@ -39,7 +39,7 @@ class FusedSearch(TreeSearch):
     """Grows the loop's trees in a compiled model, without coming back to Python.
 
     Args:
-        dense_model: Gives the network as it is now, if the rater asks one.
+        network: Gives the agent's network, if the rater asks one.
     """
 
     def __init__(
@@ -47,15 +47,16 @@ class FusedSearch(TreeSearch):
         options: TreeOptions,
         model: Any,
         hardware: Hardware,
-        dense_model: Callable[[], DenseModel | None] | None,
+        network: Callable[[], Any] | None,
     ) -> None:
         super().__init__(options, model)
-        self._hardware, self._dense_model = hardware, dense_model
-        continuous, layout = model.actions.is_continuous, self.store.settings.dtype
+        self._hardware, self._network = hardware, network
+        continuous, layout = model.actions.is_continuous, self.store.layout
         rate, self._counts = leaf_rater(options.rater, model.steps, self.store.edges.n, continuous)
         self._kernel = moves_kernel(self._phases, layout, model.steps, rate, continuous)
         self._engine: CpuEngine | CudaEngine | None = None
         self._scratch_size = 0
+        self._used: Any = None
         self._max_moves = FIRST_PASSES // (len(model.envs) * options.n_passes)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -69,13 +70,19 @@ class FusedSearch(TreeSearch):
     def plan_ahead(self, roots: Positions) -> Coroutine[Line]:
         # No result depends on how far a call plays.
         bytes_a_move = roots.states.nbytes + 16 * len(roots.states) * (2 + self.store.edges.n)
-        max_moves, start = max(1, min(self._max_moves, BYTES_A_CALL // bytes_a_move)), time.monotonic()
+        max_moves, start = (
+            max(1, min(self._max_moves, BYTES_A_CALL // bytes_a_move)),
+            time.monotonic(),
+        )
         task, total_depth = yield from self._search_moves(roots, max_moves)
         n_moves, seconds = task.reports["n_moves"], max(time.monotonic() - start, 1e-6)
         self._max_moves = min(4 * int(n_moves.max()), int(max_moves * SECONDS_A_CALL / seconds))
         made = (np.arange(max_moves) < n_moves[:, None]).ravel()
         choices = Choices._make(column[made] for column in task.choices)
         return Line(n_moves, task.states[made], self._decisions(choices, total_depth))
+
+    def take_network_use(self) -> tuple[int, float]:
+        return self._used.take_use() if self._used else (0, 0.0)
 
     def fetch_trees(self, env_indices: list[int]) -> None:
         if self._engine:
@@ -85,12 +92,14 @@ class FusedSearch(TreeSearch):
         """Search from each root, and from where its choices lead. Also sums the passes' depths."""
         model: Any = self.model
         store, trees, n = self.store, roots.env_indices, len(roots.states)
-        network = self._dense_model() if self._dense_model else None
-        if self._dense_model and not network:
+        network = dense_model_of(self._network()) if self._network else None
+        if self._network and not network:
             raise PonderError("The network changed in mid-episode, to one that cannot be fused.")
         with self._searching(roots):
             task = tasks.Task(
-                tasks.World(model.params, store.edges.box, network.arrays if network else (), self._counts),
+                tasks.World(
+                    model.params, store.edges.box, network.arrays if network else (), self._counts
+                ),
                 tasks.Trees(store.forest, store.states),
                 trees,
                 roots.states,
@@ -106,6 +115,7 @@ class FusedSearch(TreeSearch):
             reports, totals = task.reports, _column_totals(task.reports)
             if network:
                 network.count_use(totals["n_rows"], engine.overlap, roots.observations)
+                self._used = network
             if totals["fault"]:  # The earliest, as if the moves had been searched one at a time.
                 row = np.where(reports["fault"], reports["n_moves"], max_moves).argmin()
                 raise self._error(reports["fault"][row], trees[row])

@@ -1,0 +1,139 @@
+"""The episode loop: reset, act, step and record."""
+
+import collections
+import copy
+import inspect
+import math
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ponder.agents.callbacks import hooks
+from ponder.data import nested
+from ponder.data.episodes import Episode, Transition, as_reward, sides
+from ponder.data.observations import ObservationStacker
+from ponder.data.requests import Coroutine
+from ponder.envs.imagination import NO_LIMIT
+from ponder.envs.model_env import checked_step
+from ponder.envs.stack import keeps_observations, layers_of, turn_reader
+from ponder.errors import PonderError, require_count
+
+_CONTAINERS = (list, dict, tuple, set, bytearray, collections.deque)
+
+
+def play_episode(
+    agent: Any, env: Any, epoch: int | None, init_state: Any, time_limit: int | None
+) -> Coroutine[Episode]:
+    """Play one episode with an `OnlineAgent`. `array_episodes.py` is its twin for compiled envs."""
+    if time_limit is not None:
+        require_count("time_limit", time_limit)
+    stacker = ObservationStacker(getattr(env, "observation_space", None))
+    observation = agent._reset_env(env)
+    if init_state is not None:
+        observation = _restore(env, init_state)
+    observations, steps = [stacker.copy(observation)], []
+    yield from _generator(agent, "reset", agent.reset(env, observation))
+    for hook in hooks(agent.callbacks, "on_episode_begin"):
+        hook(env, _copy(observation), epoch)
+
+    step_hooks = hooks(agent.callbacks, "on_real_step")
+    to_play = turn_reader(env)
+    agent._steps_left, done = time_limit or NO_LIMIT, False
+    try:
+        while not done:
+            decision = yield from _generator(agent, "act", agent.act(observation))
+            if type(decision) is not tuple or len(decision) != 2:
+                raise PonderError(
+                    f"{type(agent).__name__}.act must return (action, agent_info), "
+                    f"not {decision!r:.200}."
+                )
+            action, agent_info = decision
+            # Copied first: a step may change its action, and buffers that these refer to.
+            action = _copy(action)
+            kept_info = _copy_info(agent_info) if agent_info and agent._records_info else {}
+            shown_infos = [agent_info and _copy_info(agent_info) for _ in step_hooks]
+            mover, start = to_play and to_play(), time.perf_counter()
+            observation, reward, terminated, truncated, info = checked_step(env, _copy(action))
+            agent.env_seconds += time.perf_counter() - start
+            if not math.isfinite(reward := as_reward(reward)):
+                raise PonderError(f"The env returned a NaN or infinite reward: {reward}.")
+            agent._steps_left -= 1
+            done = bool(terminated or truncated or not agent._steps_left)
+            observations.append(stacker.copy(observation))
+            if to_play:
+                kept_info["to_play"] = mover
+                kept_info["next_to_play"] = mover if terminated else to_play()
+            steps.append((action, reward, done, kept_info))
+            for hook in step_hooks:
+                hook(shown_infos.pop(), _copy(action), _copy(observation), reward, done)
+    finally:
+        agent._steps_left = NO_LIMIT
+    batch = _stack_steps(stacker.stack(observations), steps)
+    episode = finished_episode(batch, info, terminated)  # Before a callback can change info.
+    for hook in hooks(agent.callbacks, "on_episode_end"):
+        hook()
+    return episode
+
+
+def _generator(agent: Any, name: str, called: Any) -> Coroutine[Any]:
+    if not inspect.isgenerator(called):
+        raise PonderError(
+            f"{type(agent).__name__}.{name} must be a generator. If it needs no "
+            "network, give it a `yield from ()`."
+        )
+    return called
+
+
+def finished_episode(batch: Transition, last_info: dict[str, Any], terminated: bool) -> Episode:
+    """Sum up an episode from its steps and how the last of them ended."""
+    solved = last_info.get("solved", last_info.get("is_success"))
+    return_ = float((batch.reward * sides(batch)[0]).sum())
+    return Episode(batch, return_, None if solved is None else bool(solved), not terminated)
+
+
+def _restore(env: Any, state: Any) -> Any:
+    for layer in layers_of(env):
+        if hasattr(layer, "restore_state"):
+            return layer.restore_state(state)
+        if not keeps_observations(layer):
+            break
+    raise PonderError("init_state needs an env with restore_state: see ponder.envs.cloneable.")
+
+
+def _copy_info(agent_info: dict[str, Any]) -> dict[str, Any]:
+    return {key: _copy(value) for key, value in agent_info.items()}
+
+
+def _copy(value: Any) -> Any:
+    """Keep a value safe from later changes by the agent, the env or a callback."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    return copy.deepcopy(value) if isinstance(value, _CONTAINERS) else value
+
+
+def _stack_steps(observations: Any, steps: list[tuple[Any, ...]]) -> Transition:
+    actions, rewards, dones, infos = zip(*steps, strict=True)
+    if any(info.keys() != infos[0].keys() for info in infos):
+        raise PonderError("agent_info must have the same keys at every step.")
+    for batch in nested.leaves(observations):
+        if batch.dtype.kind == "f" and np.isnan(batch).any():
+            raise PonderError("The env returned NaN in an observation.")
+    return Transition(
+        observation=nested.take(observations, slice(None, -1)),
+        action=_stack("action", actions),
+        reward=np.array(rewards),
+        done=np.array(dones),
+        next_observation=nested.take(observations, np.arange(1, len(steps) + 1)),
+        agent_info={
+            key: _stack(f"agent_info[{key!r}]", [i[key] for i in infos]) for key in infos[0]
+        },
+    )
+
+
+def _stack(name: str, rows: Sequence[Any]) -> Any:
+    try:
+        return nested.stack(rows) if isinstance(rows[0], dict | tuple) else np.array(rows)
+    except ValueError:
+        raise PonderError(f"{name} must have the same shape at every step.") from None

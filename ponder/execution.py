@@ -1,0 +1,198 @@
+"""Choosing how an agent's search is run, from what its parts declare that they can do.
+
+Every route plays the same episodes, so the choice is only one of speed.
+"""
+
+import functools
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ponder._capabilities import obstacle_to
+from ponder._jit import IS_DISABLED
+from ponder.data import nested
+from ponder.errors import PonderError
+from ponder.models import ClonedModel, CompiledModel, Model
+from ponder.models.learned import LearnedModel
+from ponder.networks.keras_network import dense_model_of, why_not_dense
+from ponder.planners.base import Search
+from ponder.planners.tree.fused.search import FusedSearch, Hardware
+from ponder.planners.tree.planner import TreePlanner
+
+# What was chosen, and why nothing faster was.
+Choice = tuple[Any, list[str]]
+
+
+class Route(NamedTuple):
+    """How an agent's episodes are played. A part that the agent lacks is None.
+
+    Attributes:
+        search: "fused" for a whole move in one kernel, or "loop" for a loop in Python.
+        model: What it plans in: "compiled", "cloned", "learned", or a user's "custom" one.
+        inference: "dense" for Ponder's kernel, or "predict" for the network's own method.
+        batching: "arrays" if whole episodes are played side by side, "lockstep" if each move is
+            planned for all envs at once, or "requests" if only predictions are batched.
+        reasons: For each faster option that was not taken, why not, and what to change.
+    """
+
+    search: str | None
+    model: str | None
+    inference: str | None
+    batching: str
+    reasons: tuple[str, ...]
+
+    def __str__(self) -> str:
+        parts = zip(self._fields[:-1], self, strict=False)
+        return ", ".join(f"{name}: {choice}" for name, choice in parts if choice)
+
+
+class Host(NamedTuple):
+    """What the caller of an agent offers it.
+
+    Attributes:
+        network: Gives the agent's network, so that a search can run it and need not yield.
+        solve_keywords: From a stepper, the names of those that it will pass to `solve`.
+        explains: Whether to look at the network even where the route does not depend on it.
+    """
+
+    network: Callable[[], Any] | None = None
+    hardware: Hardware = Hardware()
+    fuse: bool = True
+    solve_keywords: Collection[str] | None = None
+    explains: bool = False
+
+
+BY_HAND = Host()
+
+
+def fastest_model(env: Any, action_space: Any) -> type[Model]:
+    """Return the fastest model that is true to an env. `action_space` is the agent's, if given."""
+    return ClonedModel if _why_not_compiled(env, action_space) else CompiledModel
+
+
+def choose_route(agents: Sequence[Any], envs: Sequence[Any], model: Any, host: Host) -> Route:
+    """Choose for like agents. They plan in `model`, or it is None."""
+    agent, env = agents[0], envs[0]
+    kind, not_compiled = _choose_model(agent, env, model)
+
+    is_tree = model is not None and isinstance(agent.planner, TreePlanner)
+    not_fused = [*_why_not_fused(agents, model, host)] if is_tree else []
+    may_fuse = is_tree and not not_fused
+    # A network is built only once it is needed, so it is looked at only if it can matter.
+    inference, not_dense = None, list[str]()
+    if may_fuse:
+        inference, not_dense = _choose_inference(host, _network_shapes(agent, model))
+    elif host.explains and agent.network_signature(env.observation_space, env.action_space):
+        inference, not_dense = _choose_inference(host, Ellipsis)
+    search = None if model is None else "fused" if may_fuse and not not_dense else "loop"
+
+    batching, not_batched = _choose_batching(agents, envs, model, host)
+    reasons = *not_compiled, *not_fused, *not_dense, *not_batched
+    if search and host.hardware.device != "cpu" and (search == "loop" or not agent.lockstep):
+        why = " ".join(reasons) if is_tree else "Only tree searches can."
+        raise PonderError(f"This search cannot run on the GPU. {why}")
+    return Route(search, kind, inference, batching, reasons)
+
+
+def start_search(route: Route, agent: Any, model: Model, host: Host) -> Search:
+    """Allocate the search that a route calls for."""
+    if route.search == "loop":
+        return agent.planner.start(model)
+    network = host.network if route.inference else None
+    fused = functools.partial(FusedSearch, hardware=host.hardware, network=network)
+    return agent.planner.start(model, fused)
+
+
+def _choose_model(agent: Any, env: Any, model: Any) -> Choice:
+    if model is None or isinstance(model, LearnedModel):
+        return model and "learned", []
+    if not obstacle_to("_has_compiled_steps", model):
+        return "compiled", []
+    why = _why_not_compiled(env, agent._given_action_space) or "model_class is set. Leave it unset"
+    reason = f"The env is not planned on in compiled code, because {why}."
+    return "cloned" if isinstance(model, ClonedModel) else "custom", [reason]
+
+
+def _why_not_compiled(env: Any, action_space: Any) -> str | None:
+    if obstacle := obstacle_to("_has_compiled_dynamics", env):
+        return f"{obstacle}. Use a CompiledEnv, unwrapped, with all its rules in its static methods"
+    if action_space not in (None, env.action_space):
+        return "the agent has another action_space. Leave that unset"
+    return None
+
+
+def _why_not_fused(agents: Sequence[Any], model: Model, host: Host) -> Iterator[str]:
+    """List all that keeps a tree search out of the kernel, besides the network itself."""
+    planner, because = agents[0].planner, "The search is not fused, because"
+    if not host.fuse:
+        yield f"{because} the stepper has fuse=False. Leave that unset."
+    if IS_DISABLED:
+        yield f"{because} NUMBA_DISABLE_JIT is set. Unset it."
+    if obstacle_to("_has_compiled_steps", model):
+        yield f"{because} it plans in a {type(model).__name__}. Plan in a CompiledEnv itself."
+    if obstacle := obstacle_to("_compiled_form", planner.rater):
+        yield f"{because} its leaves are rated in Python ({obstacle}). Use a built-in rater class."
+    if planner.leaf_batch_size > 1:
+        yield f"{because} it batches its leaves. For the kernel, leaf_batch_size must be 1."
+    if any(agent._is_watched("on_pass_begin", "on_pass_end", "on_model_step") for agent in agents):
+        yield f"{because} a callback watches its passes or model steps. Remove those hooks."
+    if _network_shapes(agents[0], model) and not (host.network and agents[0].lockstep):
+        yield f"{because} it must yield for its network. Play it in a stepper, in lockstep."
+
+
+def _network_shapes(agent: Any, model: Model) -> Any:
+    """Return the shapes of the input and outputs that a tree search asks for, or None."""
+    heads = nested.leaves(agent.planner.rater.network_output(model.actions.n))
+    shape = getattr(model.observation_space, "shape", None)
+    return (shape, tuple(head.shape for head in heads)) if heads else None
+
+
+def _choose_inference(host: Host, shapes: Any) -> Choice:
+    """`shapes` are those that a fused search needs, None if it asks no network, or any."""
+    if not (shapes and host.network):
+        return None, []
+    if problem := why_not_dense(network := host.network()):
+        needs = "The dense kernel, which a fused search runs, needs a small dense KerasNetwork."
+        return "predict", [f"{needs} {problem}"]
+    dense: Any = dense_model_of(network)
+    if shapes not in (Ellipsis, (dense.raw_shape, dense.output_shapes)):  # The loop will say more.
+        return "dense", ["A fused search needs a network with the agent's signature."]
+    return "dense", []
+
+
+def _choose_batching(agents: Sequence[Any], envs: Sequence[Any], model: Any, host: Host) -> Choice:
+    if model is None or host.solve_keywords is None:
+        return "requests", []
+    if not agents[0].lockstep:
+        return "requests", [
+            f"Each env is planned for apart, because {type(agents[0]).__name__} overrides act. "
+            "If that only passes the requests on, give the class lockstep = True."
+        ]
+    if obstacle_to("_has_compiled_steps", model):
+        return "lockstep", []  # The model's reason covers this.
+    why = dict.fromkeys(_why_not_arrays(agents, envs, model, host))
+    reasons = [f"Each real step is taken in Python, because {text}." for text in why]
+    return "lockstep" if reasons else "arrays", reasons
+
+
+def _why_not_arrays(
+    agents: Sequence[Any], envs: Sequence[Any], model: Model, host: Host
+) -> Iterator[str]:
+    """List all by which a user's code could tell that the env's `step` is never called."""
+    planner = agents[0].planner
+    if not host.fuse:
+        yield "the stepper has fuse=False. Leave that unset"
+    if others := set(host.solve_keywords or ()) - {"epoch", "time_limit"}:
+        yield f"solve is given {', '.join(sorted(others))}. Leave that out"
+    if not model.actions.are_played_exactly:
+        yield "the action space rounds the actions. Give it the dtype float32 or float64"
+    if isinstance(planner, TreePlanner) and obstacle_to("_compiled_form", planner.rater):
+        yield "the rater may step the env. Use a built-in rater class"
+    for agent, env in zip(agents, envs, strict=True):
+        if agent.callbacks:
+            yield "the agent has callbacks. Remove them"
+        if agent._given_action_space:
+            yield "the agent is given an action_space. Leave it unset"
+        if obstacle := obstacle_to("_only_plans", agent):
+            yield f"{obstacle}. Remove that method"
+        if obstacle := obstacle_to("pure_step_info", env):
+            yield f"{obstacle}. If that changes nothing, give the class pure_step_info = True"
