@@ -88,7 +88,7 @@ def _cached(function: F, **options: bool) -> F:
     return cast(F, dispatcher)
 
 
-class PlainRecord(np.void):
+class PlainRecord(np.void):  # type: ignore[misc]
     """A record whose fields are attributes in plain Python too, and as wide as Numba computes."""
 
     def __getattribute__(self, name: str) -> Any:

@@ -127,7 +127,8 @@ class _Description:
         used = {name: scope[name] for name in sorted(_globals_in(code) & scope.keys())}
         cells = [gc.get_referents(cell) for cell in function.__closure__ or ()]  # Some are empty.
         defaults = function.__defaults__, function.__kwdefaults__
-        return function.__qualname__, code, defaults, cells, used
+        # Loading cached code imports the modules that it was compiled from, by name.
+        return function.__module__, function.__qualname__, code, defaults, cells, used
 
 
 def _attribute(owner: Any, name: str) -> Any:

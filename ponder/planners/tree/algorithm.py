@@ -101,7 +101,7 @@ class Algorithm(EqualByAttributes):
 
 def compiled_phases(algorithm: Algorithm) -> Phases:
     """Compile an algorithm's methods, with the defaults around or in place of them."""
-    names = _methods_in_use(type(algorithm))
+    names = _methods_in_use(type(algorithm))  # type: ignore[arg-type]
     return _compile(type(algorithm).__name__, names, *(getattr(algorithm, name) for name in names))
 
 
@@ -147,7 +147,7 @@ _user_function = functools.cache(user_function)
 
 def params_of(algorithm: Algorithm) -> tuple[Any, ...]:
     """List the algorithm's numbers and flags, as the first of `records_of` has them."""
-    dtype = records_of(type(algorithm))[0]
+    dtype = records_of(type(algorithm))[0]  # type: ignore[arg-type]
     for name in dtype.names[:-1]:
         what, value = f"{type(algorithm).__name__}.{name}", getattr(algorithm, name)
         if dtype[name].kind == "b":

@@ -98,7 +98,7 @@ class TreeStore:
     def __init__(self, options: TreeOptions, model: Model, streams: Seeds) -> None:
         self.edges = edge_actions_for(model.actions, options.n_sampled_actions)
         self.settings = _settings_for(options, model, self.edges.n)
-        self.layout = _settings_dtype(type(options.algorithm))
+        self.layout = _settings_dtype(type(options.algorithm))  # type: ignore[arg-type]
         self.n_descents = min(options.leaf_batch_size, options.n_passes)
         self.max_nodes = self._tree_size(options.max_nodes)
         shapes = self._shapes(self.max_nodes, self.n_descents)
