@@ -51,14 +51,15 @@ class Host(NamedTuple):
     Attributes:
         network: Gives the agent's network, so that a search can run it and need not yield.
         solve_keywords: From a stepper, the names of those that it will pass to `solve`.
-        explains: Whether to look at the network even where the route does not depend on it.
+        n_envs: From a stepper that asks for an explanation, how many envs it has. The network is
+            then looked at even where the route does not depend on it.
     """
 
     network: Callable[[], Any] | None = None
     hardware: Hardware = Hardware()
     fuse: bool = True
     solve_keywords: Collection[str] | None = None
-    explains: bool = False
+    n_envs: int = 0
 
 
 BY_HAND = Host()
@@ -81,7 +82,7 @@ def choose_route(agents: Sequence[Any], envs: Sequence[Any], model: Any, host: H
     inference, not_dense = None, list[str]()
     if may_fuse:
         inference, not_dense = _choose_inference(host, _network_shapes(agent, model))
-    elif host.explains and agent.network_signature(env.observation_space, env.action_space):
+    elif host.n_envs and agent.network_signature(env.observation_space, env.action_space):
         inference, not_dense = _choose_inference(host, Ellipsis)
     search = None if model is None else "fused" if may_fuse and not not_dense else "loop"
 
@@ -167,11 +168,15 @@ def _choose_batching(agents: Sequence[Any], envs: Sequence[Any], model: Any, hos
             f"Each env is planned for apart, because {type(agents[0]).__name__} overrides act. "
             "If that only passes the requests on, give the class lockstep = True."
         ]
+    apart = [
+        f"Only {len(agents)} of {host.n_envs} envs are planned for together, because the envs or "
+        "the agents differ. Give raters and algorithms equal constants for attributes, or __eq__."
+    ] * (len(agents) < host.n_envs)
     if obstacle_to("_has_compiled_steps", model):
-        return "lockstep", []  # The model's reason covers this.
+        return "lockstep", apart  # The model's reason covers the arrays.
     why = dict.fromkeys(_why_not_arrays(agents, envs, model, host))
     reasons = [f"Each real step is taken in Python, because {text}." for text in why]
-    return "lockstep" if reasons else "arrays", reasons
+    return "lockstep" if reasons else "arrays", apart + reasons
 
 
 def _why_not_arrays(

@@ -27,7 +27,8 @@ _specialised: dict[Any, Callable[..., Any]] = {}
 
 def record(**fields: Any) -> np.dtype[Any]:
     """Describe a structure that kernels read by field name."""
-    dtype = np.dtype(list(fields.items()), align=True)
+    # With a last field of no size, none is empty, and Numba takes none for a subtype of another.
+    dtype = np.dtype([*fields.items(), ("_end", "u1", (0,))], align=True)
     return np.dtype((PlainRecord, dtype)) if IS_DISABLED else dtype
 
 

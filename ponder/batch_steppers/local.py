@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,7 +18,14 @@ from ponder.batch_steppers.server import RequestServer
 from ponder.data.requests import Coroutine
 from ponder.envs.model_env import reset_env
 from ponder.envs.wrapper_states import WrapperStates
-from ponder.errors import PonderError, blamed_seat, episode_error, require_count, require_flag
+from ponder.errors import (
+    PonderError,
+    PonderWarning,
+    blamed_seat,
+    episode_error,
+    require_count,
+    require_flag,
+)
 from ponder.execution import Host, Route, choose_route
 from ponder.planners.tree.fused.cuda import require_gpu
 from ponder.planners.tree.fused.search import Hardware
@@ -127,7 +135,7 @@ class LocalBatchStepper(BatchStepper):
     def _explain(self, agent_params: Any, solve_kwargs: dict[str, Any]) -> Route:
         self._server.update(agent_params, None)
         host, (env, agent) = (
-            self._host(solve_kwargs)._replace(explains=True),
+            self._host(solve_kwargs)._replace(n_envs=self.n_envs),
             self._envs_and_agents[0],
         )
         if not isinstance(agent, PlanningAgent):
@@ -155,6 +163,7 @@ class LocalBatchStepper(BatchStepper):
                 group = PlanningGroup(agents, envs, host)
             for seat, agent in enumerate(agents):
                 seats.enter_context(agent.seated(group, seat))
+            seats.callback(_warn_if_state_was_shared, agents)
             if group.route.batching == "arrays":
                 plays[tuple(indices)] = play_as_arrays(group, agents, **solve_kwargs)
         return plays
@@ -177,6 +186,16 @@ class LocalBatchStepper(BatchStepper):
 
     def _env_seconds(self) -> float:
         return sum(getattr(agent, "env_seconds", 0) for _, agent in self._envs_and_agents)
+
+
+def _warn_if_state_was_shared(agents: Sequence[PlanningAgent]) -> None:
+    if agents[0].planner != agents[-1].planner:
+        warnings.warn(
+            "A rater changed its attributes while it rated the leaves of several envs. For each "
+            "agent to use its own, give the class __eq__ = object.__eq__.",
+            PonderWarning,
+            stacklevel=1,
+        )
 
 
 def _like_agents(pairs: _Pairs) -> list[list[int]]:

@@ -2,12 +2,12 @@
 
 import abc
 import copy
+import numbers
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import optree
 from gymnasium import Space
 
 from ponder.data.actions import Actions
@@ -20,6 +20,7 @@ from ponder.models.base import Ints, Model, Positions
 PassContext = Callable[[], AbstractContextManager[Any]]
 
 
+_CONSTANTS = numbers.Number, str, bytes, tuple, frozenset, np.generic
 MAX_BUDGET = 100_000_000
 
 
@@ -31,14 +32,16 @@ def require_budget(name: str, value: Any, minimum: int = 1) -> None:
 
 
 class EqualByAttributes:
-    """A part of a planner. Parts of one class with equal attributes can stand in for each other."""
+    """A part of a planner. Parts of one class whose attributes are equal constants are equal.
+
+    A mutable attribute may be one agent's own state, so it equals only itself.
+    """
 
     def __eq__(self, other: object) -> bool:
-        if type(other) is not type(self):
+        if type(other) is not type(self) or vars(self).keys() != vars(other).keys():
             return False
-        own, shape = optree.tree_flatten(object.__getstate__(self))
-        others, other_shape = optree.tree_flatten(object.__getstate__(other))
-        return shape == other_shape and all(map(_are_equal, own, others))
+        pairs = ((value, vars(other)[name]) for name, value in vars(self).items())
+        return all(a is b or (isinstance(a, _CONSTANTS) and np.array_equal(a, b)) for a, b in pairs)
 
     def __hash__(self) -> int:
         return hash(type(self))
@@ -48,13 +51,6 @@ class EqualByAttributes:
         changed = copy.copy(self)
         vars(changed).update(changes)
         return changed
-
-
-def _are_equal(one: Any, other: Any) -> bool:
-    if isinstance(one, np.ndarray):
-        return np.array_equal(one, other)
-    same = one is other or (type(one) is type(other) and one == other)
-    return isinstance(same, bool | np.bool_) and bool(same)  # A tensor compares by element.
 
 
 class Decisions(NamedTuple):

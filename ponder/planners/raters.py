@@ -45,8 +45,8 @@ class Ratings(NamedTuple):
 class NewLeafRater(EqualByAttributes, abc.ABC):
     """Rates leaves in batches.
 
-    Raters of one class with equal attributes are equal. Their agents plan in lockstep, and then
-    one of the raters rates the leaves of all.
+    Raters of one class whose attributes are equal constants are equal. Their agents plan in
+    lockstep, and then one of the raters rates the leaves of all.
     """
 
     def network_output(self, n_actions: int) -> Any:

@@ -138,7 +138,7 @@ class MaxBackup(PUCT):
 
 def test_a_subclass_replaces_one_phase_and_keeps_the_rest():
     table = {0: {0: (9, 0.5, True), 1: (1, 0, False)}, 1: {0: (9, 0, True), 1: (9, 1, True)}}
-    agent = blind(MaxBackup(root_noise_weight=0.5, temperature=9.0), 20, 1.0).for_evaluation()
+    agent = blind(MaxBackup(root_noise_weight=0.5, temperature=9.0), 60, 1.0).for_evaluation()
     action, info = first_move(agent, TabularEnv(0, 2, table))
     assert (action, info["qualities"].tolist()) == (1, [0.5, 1.0])
     assert [edge.statistics["noisy_prior"] for edge in agent.last_tree.root.edges] == [0.5, 0.5]

@@ -162,6 +162,21 @@ def test_a_cycle_is_worth_no_more_than_time_allows(name, reward):
         assert np.abs(episode.transition_batch.agent_info["qualities"]).max() <= 8
 
 
+def test_a_trap_costs_no_more_than_time_allows():
+    env = TabularEnv(0, 2, {s: {0: (1 - s, -1, False), 1: (s, -1, False)} for s in (0, 1)})
+    agent = mcts(partial(planners.RolloutNewLeafRater, 0), graph_mode=True)(300, 1.0, seed=0)
+    assert solve(agent, env, time_limit=6).transition_batch.agent_info["qualities"].min() == -6
+    assert agent.last_tree.n_nodes == 2  # Where no step pays, all equal states are joined.
+
+
+def test_best_first_search_does_not_go_round_a_loop_that_pays():
+    def rule(state, action, rng):
+        return max(state + 2 * action - 1, 0), 0.01 * action - (state == 9), state == 9
+
+    _, info = first_move(agents.BestFirstAgent(100, seed=0), World(rule))
+    assert info["expansions"] == 12  # The ten states, and the two endings.
+
+
 def test_an_undiscounted_graph_is_kept_from_move_to_move():
     agent = mcts(graph_mode=True)(50, discount=1.0, seed=0)
     solve(agent, World(lambda state, action, rng: (1 - state, action, False)), time_limit=4)
@@ -260,21 +275,30 @@ def test_a_budget_past_the_limit_is_refused_at_once(name):
         AGENTS[name](10**9)
 
 
-def test_equal_raters_share_a_batch_and_unequal_ones_do_not():
-    sizes = []
+class Counting(planners.NewLeafRater):
+    def __init__(self, count):
+        self.count = count()
 
-    class Biased(planners.RolloutNewLeafRater):
-        def __init__(self, bias):
-            super().__init__()
-            object.__setattr__(self, "bias", {"table": np.full(2, bias())})
+    def rate(self, leaves, model, discount, seeds):
+        BATCH_SIZES.append(len(seeds))
+        if self.count == 0:
+            self.count = 1
+        return planners.Ratings(np.zeros(len(seeds)))
+        yield
 
-        def rate(self, leaves, model, discount, seeds):
-            sizes.append(len(seeds))
-            return planners.Ratings(np.zeros(len(seeds)))
-            yield
 
-    for bias, size in ((lambda: 1, 3), (itertools.count().__next__, 1)):
-        sizes.clear()
-        world = partial(World, lambda state, action, rng: (state + 1, 0, state > 1))
-        play(world, partial(mcts(partial(Biased, bias)), 2))
-        assert max(sizes) == size
+BATCH_SIZES = []
+
+
+def largest_batch(count):
+    BATCH_SIZES.clear()
+    world = partial(World, lambda state, action, rng: (state + 1, 0, state > 1))
+    play(world, partial(mcts(partial(Counting, count)), 2))
+    return max(BATCH_SIZES)
+
+
+def test_only_raters_with_equal_constants_share_a_batch():
+    assert largest_batch(lambda: (0.5, "a")) == 3
+    assert largest_batch(itertools.count(1).__next__) == largest_batch(dict) == 1
+    with pytest.warns(PonderWarning, match="rater changed its attributes"):
+        largest_batch(int)

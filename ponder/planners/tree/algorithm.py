@@ -156,7 +156,7 @@ def params_of(algorithm: Algorithm) -> tuple[Any, ...]:
             raise PonderError(f"{what} must be an integer, not {value!r}.")
         elif value not in (np.inf, -np.inf):
             require_range(what, value, -np.inf)
-    return *(getattr(algorithm, name) for name in dtype.names[:-1]), False
+    return *(getattr(algorithm, name) for name in dtype.names[:-1]), ()
 
 
 @functools.cache
@@ -165,7 +165,7 @@ def records_of(algorithm_class: type) -> tuple[Any, Any, Any]:
     hints = typing.get_type_hints(algorithm_class)
     params = {name: kind for name, kind in hints.items() if kind in (float, int, bool)}
     return (
-        record(**params, _end=bool),  # A record cannot be empty.
+        record(**params),
         _with_statistics(NODE_FIELDS, algorithm_class, "node_statistics"),
         _with_statistics(EDGE_FIELDS, algorithm_class, "edge_statistics"),
     )

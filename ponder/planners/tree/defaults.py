@@ -195,6 +195,11 @@ def refresh(tree: Tree, node: Record, edge: Record) -> None:
         index = outcome.next
     if edge.n_samples:
         edge.quality = total if edge.n_samples == 1 else total / edge.n_samples
+        if tree.settings.has_stages and not tree.settings.is_game:
+            # A cycle that costs would lose more with every pass, past what the time limit allows.
+            header = tree.header
+            least = header.least_reward * header.horizon + header.least_rating
+            edge.quality = max(edge.quality, least)
         edge.has_quality = True
         widen_range(tree, edge.quality)
 

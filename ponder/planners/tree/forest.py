@@ -58,7 +58,9 @@ HEADER = record(
     low="f8",  # The range of the qualities seen.
     high="f8",
     scale="f8",  # 1 / (high - low), or 0 while they are equal.
-    time="i8",  # The root's, in moves since the graph was begun.
+    stage="i8",  # The root's.
+    least_reward="f8",
+    least_rating="f8",
     total_depth="i8",
     passes_left="i8",  # Those not yet begun.
     last_mark="i8",
@@ -210,11 +212,13 @@ def reopen(tree: Tree, edge: Record) -> None:
 
 
 @inlined
-def key_at(tree: Tree, key: Any, depth: int) -> int:
-    """Return the key that a state is stored under, when met at this depth."""
-    if tree.settings.shares_by_depth:
-        return key ^ np.int64(scramble(np.uint64(tree.header.time + depth)))
-    return key
+def key_at(key: Any, stage: int) -> int:
+    """Return the key that a state is stored under. Equal states are joined only within a stage.
+
+    A graph that `has_stages` begins a new one at each move of a game, so that no proof runs round a
+    cycle. For one player at discount 1 it does so at each step that pays, so that no cycle gains.
+    """
+    return key ^ np.int64(scramble(np.uint64(stage)))
 
 
 @inlined

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ponder._jit import inlined
 from ponder.errors import PonderError
-from ponder.models.base import Floats
+from ponder.models.base import TERMINATED, Floats
 from ponder.planners.tree.forest import (
     NONE,
     Tree,
@@ -123,7 +123,9 @@ def record_step(tree: Tree, edge_index: int, mask: NDArray[np.bool_], step: tupl
     """Count one sample of an edge's outcome. Returns the child if it is a new node, or NONE."""
     key, reward, status, by_chance, player = step
     descent, edge, n_nodes = tree.descent, tree.edges[edge_index], tree.header.n_nodes
-    key = key_at(tree, key, descent.depth + 1)
+    if tree.settings.has_stages:
+        key = key_at(key, _stage_after(tree, reward, status))
+        tree.header.least_reward = min(tree.header.least_reward, reward)
     index = find_outcome(tree, edge, key, status)
     descent.last_was_new = index == NONE
     if index == NONE:
@@ -143,6 +145,18 @@ def record_step(tree: Tree, edge_index: int, mask: NDArray[np.bool_], step: tupl
 
 
 @inlined
+def _stage_after(tree: Tree, reward: float, status: int) -> int:
+    if tree.settings.is_game:
+        return tree.descent.depth + 1
+    if status == TERMINATED:
+        return 0
+    stage = tree.header.stage + (reward > 0)
+    for depth in range(tree.descent.depth):
+        stage += tree.path[depth].reward > 0
+    return stage
+
+
+@inlined
 def rate_node(tree: Tree, index: int, value: Floats, qualities: Floats, logits: Floats) -> None:
     """Store one leaf's rating. Whatever the rater did not give is empty."""
     node = tree.nodes[index]
@@ -156,6 +170,7 @@ def rate_node(tree: Tree, index: int, value: Floats, qualities: Floats, logits: 
         if len(logits):
             top_logit = max(top_logit, logits[edge.action])
     node.value = node.rating = value[0] if len(value) else best if node.n_edges else 0.0
+    tree.header.least_rating = min(tree.header.least_rating, node.rating)
 
     total = 0.0
     for edge_index in edge_range(node):

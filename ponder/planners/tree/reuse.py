@@ -31,9 +31,12 @@ def place_root(
     node i was `origins[i]`, and its state must follow it.
     """
     header, root, n_moved = tree.header, NONE, 0
-    header.time = header.time + 1 if tree.settings.reuse_subtree and header.n_nodes else 0
-    key = key_at(tree, key, 0)
-    if header.time:
+    if not (tree.settings.reuse_subtree and header.n_nodes):
+        header.stage, header.least_reward, header.least_rating = 0, 0.0, 0.0
+    else:
+        if tree.settings.has_stages:  # The real step may have paid.
+            header.stage += _find_root(tree, key_at(key, header.stage + 1)) != NONE
+        key = key_at(key, header.stage)
         root = _find_root(tree, key)
     if root != NONE and not _edges_match(tree, root, mask):
         root, header.n_nodes = NONE, 0

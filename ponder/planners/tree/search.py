@@ -7,11 +7,13 @@ the model.
 
 import contextlib
 import functools
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numba.core.errors import NumbaError
+from numba.types import Record
 
 from ponder._capabilities import obstacle_to
 from ponder.data.outputs import read_output
@@ -151,8 +153,15 @@ class TreeSearch(Search):
         except BaseException as error:
             # Leaves that were never rated must not last.
             self.store.forest.headers["n_nodes"][roots.env_indices] = 0
-            if isinstance(error, NumbaError):
+            # Numba raises a bare KeyError for a field that a record lacks.
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            lacks_field = isinstance(error, KeyError) and isinstance(
+                frame.f_locals.get("self"), Record
+            )
+            if isinstance(error, NumbaError) or lacks_field:
                 what = f"the search by {self.options.algorithm!r}"
+                if lacks_field:
+                    what += ", which uses a field that is no declared parameter or statistic"
                 raise PonderError(f"Numba cannot compile {what}: {error}") from error
             raise
 

@@ -52,7 +52,7 @@ class _Settings(NamedTuple):
     is_game: bool
     lazy_edges: bool
     graph_mode: bool
-    shares_by_depth: bool  # Whether a graph joins equal states only if they are met at one time.
+    has_stages: bool  # Whether a graph is cut into stages, as `forest.key_at` describes.
     reuse_subtree: bool
 
 
@@ -61,7 +61,6 @@ def _settings_for(options: TreeOptions, model: Model, n_actions: int) -> _Settin
     width = n_actions if algorithm.expands_all_actions else 1
     lazy_edges = width > MANY_ACTIONS
     nodes_per_move = 1 + n_leaves * (width + lazy_edges)
-    # Proofs must not run round a cycle, and undiscounted means there would grow with every pass.
     fears_cycles = model.is_game or (options.discount == 1 and not algorithm._is_safe_on_cycles)
     return _Settings(
         options.discount,
@@ -107,7 +106,7 @@ class TreeStore:
         require_memory(what, (len(streams) + 1) * tree_bytes, SMALLER)
         if max(math.prod(shape) for shape, _ in shapes) > MAX_INDEX:
             raise PonderError(f"{what} would have over {MAX_INDEX:,} edges in a tree. {SMALLER}")
-        row = *self.settings, params_of(options.algorithm), 0, 0
+        row = *self.settings, params_of(options.algorithm), 0, 0, ()
         self._packed = np.array([row], self.layout)
         self.forest = self._new_forest(streams, shapes)
         self.states: Any = None  # [n_trees, max_nodes, ...]

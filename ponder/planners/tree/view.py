@@ -155,10 +155,10 @@ class TreeView:
     def _outcomes_from(self, index: int) -> tuple[OutcomeView, ...]:
         outcomes = []
         while index != NONE:
-            reward, child, count, index = self._outcomes[index].item()
+            reward, child, count, index, _ = self._outcomes[index].item()
             outcomes.append(OutcomeView(self._node(child), reward, count))
         return tuple(sorted(outcomes, key=lambda o: (-o.count, -o.child.visits)))
 
 
 def _statistics(record: Record, shared: dict[str, str]) -> dict[str, Any]:
-    return {name: record[name].tolist() for name in record.dtype.names if name not in shared}
+    return {name: record[name].tolist() for name in record.dtype.names[:-1] if name not in shared}

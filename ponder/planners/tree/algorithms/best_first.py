@@ -6,7 +6,7 @@ which the policy would take with probability π, costs
     ln(d / π) − value_weight × the value of the state where it is taken.
 
 Each edge holds the least cost beneath it, so a descent finds that action with no queue. A state
-that is met again is searched again only if the new line has gathered more reward on the way.
+belongs to the first line that reaches it, unless another of the same length gathers more reward.
 """
 
 import dataclasses
@@ -41,8 +41,8 @@ class BestFirst(Algorithm):
     goal_reward: float
 
     node_statistics: ClassVar = {
-        "is_priced": np.bool_,  # Its edges have their costs.
         "proven": np.bool_,  # A goal was found from it, as the root.
+        "length": np.int32,  # The states on the line to it, or 0 until its edges have their costs.
         "gathered": np.float64,  # The sum of the rewards on the way to it.
     }
     edge_statistics: ClassVar = {"on_best_line": np.bool_, "cost": np.float32}
@@ -67,11 +67,13 @@ class BestFirst(Algorithm):
             index, descent.last_edge = descent.last_edge, NONE
             outcome, edge = tree.outcomes[descent.last_outcome], tree.edges[index]
             child, gathered = tree.nodes[outcome.child], path_end(tree).gathered + outcome.reward
-            if not child.is_priced or _is_goal(child, outcome.reward, params):
+            if not child.length or _is_goal(child, outcome.reward, params):
                 child.gathered = gathered
                 descend(tree, index, descent.last_outcome)
                 return 0, 0
-            if is_above(gathered, child.gathered):
+            # Lines of any length compete for an ending, which has nothing to search again.
+            is_rival = child.length == descent.depth + 2 or child.status == TERMINATED
+            if is_rival and is_above(gathered, child.gathered):
                 reopen(tree, edge)
                 return index, 1
             edge.cost = math.inf
@@ -136,7 +138,7 @@ class BestFirst(Algorithm):
 @inlined
 def _price_edges(tree: Tree, node: Record, depth: int, surprise: float, params: Record) -> None:
     """Give a new node's edges their costs. `surprise` is −ln π of the line to it."""
-    base, node.is_priced = _cost_besides_surprise(node, depth, params) + surprise, True
+    base, node.length = _cost_besides_surprise(node, depth, params) + surprise, depth + 1
     is_open = node.status == OPEN and depth < tree.header.horizon
     for index in edge_range(node):
         edge = tree.edges[index]

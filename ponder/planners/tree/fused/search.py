@@ -162,7 +162,7 @@ class FusedSearch(TreeSearch):
 def _column_totals(reports: np.ndarray) -> dict[str, int]:
     """Sum every field in one call, which a single small search notices."""
     totals = np.add.reduce(reports.view(np.int64).reshape(len(reports), -1)).tolist()
-    return dict(zip(reports.dtype.names or (), totals, strict=True))
+    return dict(zip(reports.dtype.names or (), totals, strict=False))
 
 
 def _new_spares(store: TreeStore, n: int) -> tasks.Spares:
