@@ -13,7 +13,7 @@ from ponder.data import nested
 from ponder.errors import PonderError
 from ponder.models import ClonedModel, CompiledModel, Model
 from ponder.models.learned import LearnedModel
-from ponder.networks.keras_network import dense_model_of, why_not_dense
+from ponder.networks.inference import dense_model_of, why_not_dense
 from ponder.planners.base import Search
 from ponder.planners.tree.fused.search import FusedSearch, Hardware
 from ponder.planners.tree.planner import TreePlanner

@@ -2,12 +2,13 @@
 
 import argparse
 
-from benchmarks.speed import beside_mctx, beside_openspiel, scale, start_to_finish
+from benchmarks.speed import algorithms, beside_mctx, beside_openspiel, scale, start_to_finish
 
 PARTS = {
     "cartpole": beside_mctx.untrained_network,
     "trained": beside_mctx.trained_network,
     "connect_four": beside_openspiel.connect_four,
+    "algorithms": algorithms.users_algorithms,
     "threads": scale.threads,
     "forest": scale.large_forest,
     "leaves": scale.leaf_batches,

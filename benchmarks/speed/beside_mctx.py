@@ -42,7 +42,7 @@ def untrained_network(arguments: Namespace) -> None:
 
 def trained_network(arguments: Namespace) -> None:
     """The same with the network of cartpole_mcts, whose episodes last 500 steps"""
-    network = _trained_network()
+    network = trained_cartpole()
     with on_one_core():
         _print_tables(arguments, network, 100.0, AGENTS, [(1, 50), (1, 800), (64, 50)], "cpu")
 
@@ -51,7 +51,7 @@ def on_gpu(arguments: Namespace) -> None:
     """CartPole on a GPU, with an untrained network and then with that of cartpole_mcts"""
     cells = [(16_384, 50), (131_072, 50)]
     _print_tables(arguments, new_network(), 1.0, ["muzero"], cells, "cuda")
-    _print_tables(arguments, _trained_network(), 100.0, ["muzero"], cells, "cuda")
+    _print_tables(arguments, trained_cartpole(), 100.0, ["muzero"], cells, "cuda")
 
 
 def new_network() -> KerasNetwork:
@@ -61,7 +61,8 @@ def new_network() -> KerasNetwork:
     return KerasNetwork(signature, seed=0)
 
 
-def _trained_network() -> KerasNetwork:
+def trained_cartpole() -> KerasNetwork:
+    """Train cartpole_mcts, and return its network."""
     with tempfile.TemporaryDirectory() as folder:
         return trained("cartpole_mcts", Path(folder), 0)[0].network()
 

@@ -1,7 +1,6 @@
 """Ponder beside itself: on more threads, with more trees, and with batches of leaves."""
 
 import functools
-import math
 import multiprocessing
 import time
 from argparse import Namespace
@@ -22,7 +21,6 @@ from ponder.batch_steppers import LocalBatchStepper
 from ponder.envs import CartPole, ConnectFour, MountainCar
 from ponder.networks import KerasNetwork, convnet
 from ponder.planners import PolicyValueNewLeafRater, RolloutNewLeafRater
-from ponder.planners.tree.forest import Settings, tree_layout
 
 
 def threads(arguments: Namespace) -> None:
@@ -72,10 +70,9 @@ def large_forest(arguments: Namespace) -> None:
             for n_trees, own in rates.items()
         ),
     )
-    layout, env = tree_layout(801, 2, Settings(1.0, 1, False, False)), CartPole()
-    env.reset()
-    n_bytes = sum(kind.itemsize * math.prod(shape) for shape, kind in layout) / 801
-    print(f"A node takes {n_bytes + env.state.nbytes:.0f} bytes, with its edges and its state.\n")
+    store = steppers[64]._envs_and_agents[0][1]._group.search.store
+    n_bytes = sum(array.nbytes for array in (*store.forest, store.states)) / store.forest.nodes.size
+    print(f"A node takes {n_bytes:.0f} bytes, with its edges and its state.\n")
 
 
 def leaf_batches(arguments: Namespace) -> None:

@@ -10,8 +10,7 @@ from ponder.agents.episode import play_episode
 from ponder.data.episodes import Episode
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import NetworkSignature
-from ponder.envs.imagination import NO_LIMIT
-from ponder.envs.model_env import reset_env
+from ponder.envs.model_env import NO_LIMIT, reset_env
 from ponder.errors import PonderError, require_callables
 
 CallbackClasses = Sequence[Callable[[], Any]]

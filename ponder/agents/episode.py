@@ -15,9 +15,8 @@ from ponder.data import nested
 from ponder.data.episodes import Episode, Transition, as_reward, sides
 from ponder.data.observations import ObservationStacker
 from ponder.data.requests import Coroutine
-from ponder.envs.imagination import NO_LIMIT
-from ponder.envs.model_env import checked_step
-from ponder.envs.stack import keeps_observations, layers_of, turn_reader
+from ponder.envs.layers import keeps_observations, layers_of, turn_reader
+from ponder.envs.model_env import NO_LIMIT, checked_step
 from ponder.errors import PonderError, require_count
 
 _CONTAINERS = (list, dict, tuple, set, bytearray, collections.deque)

@@ -13,10 +13,9 @@ from ponder.agents.base import Agent, CallbackClasses, OnlineAgent
 from ponder.agents.callbacks import hooks
 from ponder.agents.policy import PolicyAgent
 from ponder.data.actions import Actions, actions_of
+from ponder.data.masks import empty_mask_error
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import NetworkSignature
-from ponder.envs.imagination import NO_LIMIT
-from ponder.envs.masks import empty_mask_error
 from ponder.envs.model_env import NO_LIMIT
 from ponder.errors import PonderError, blame
 from ponder.execution import BY_HAND, Host, choose_route, fastest_model, start_search

@@ -101,7 +101,7 @@ class BatchStepper(abc.ABC):
             raise PonderError(f"This {type(self).__name__} is closed.")
 
     def _explain(self, agent_params: Any, solve_kwargs: dict[str, Any]) -> Route:
-        raise PonderError(f"{type(self).__name__} does not say how it plays.")
+        raise NotImplementedError(f"{type(self).__name__} does not say how it plays.")
 
     @abc.abstractmethod
     def _run(

@@ -29,6 +29,11 @@ def build_parser() -> argparse.ArgumentParser:
     train.add_argument("--resume", action="store_true", help="continue the run in DIR")
     _add_bindings(train)
 
+    explain = command("explain", "Say how training would run, and what would make it faster.")
+    explain.add_argument("source", metavar="CONFIG", help="a gin file, a shipped config or a run")
+    explain.add_argument("--json", action="store_true", help="print one JSON object")
+    _add_bindings(explain)
+
     evaluate = command("evaluate", "Measure an agent on fresh episodes.")
     _add_source(evaluate)
     evaluate.add_argument("--episodes", type=int, default=100, metavar="N", help="default: 100")

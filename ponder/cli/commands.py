@@ -4,6 +4,7 @@ import contextlib
 import json
 import shlex
 import sys
+import textwrap
 from argparse import Namespace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from ponder.config.files import read_config
 from ponder.envs import make
 from ponder.envs.cloning.report import describe
 from ponder.errors import require_count
+from ponder.runner.runs import route_of
 
 
 def train(arguments: Namespace) -> None:
@@ -27,6 +29,21 @@ def train(arguments: Namespace) -> None:
     )
     path = run.path.relative_to(Path.cwd()) if run.path.is_relative_to(Path.cwd()) else run.path
     print(f"Done, with seed {run.seed}. Next: ponder evaluate {shlex.quote(str(path))}")
+
+
+def explain(arguments: Namespace) -> None:
+    """Print the route of a config's training episodes."""
+    with contextlib.redirect_stdout(sys.stderr):
+        route = route_of(arguments.source, arguments.bindings)
+    if arguments.json:
+        print(json.dumps(route._asdict()))
+        return
+    for part, choice in zip(route._fields[:-1], route, strict=False):
+        print(f"{part:11}{choice or 'none'}")
+    for reason in route.reasons:
+        print(textwrap.fill(reason, 100, initial_indent="- ", subsequent_indent="  "))
+    if not route.reasons:
+        print("No faster route is open to this agent.")
 
 
 def evaluate(arguments: Namespace) -> None:

@@ -20,7 +20,7 @@ from ponder.models.base import Ints, Model, Positions
 PassContext = Callable[[], AbstractContextManager[Any]]
 
 
-_CONSTANTS = numbers.Number, str, bytes, tuple, frozenset, np.generic
+_CONSTANTS: Any = numbers.Number, str, bytes, tuple, frozenset, np.generic
 MAX_BUDGET = 100_000_000
 
 

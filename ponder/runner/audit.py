@@ -14,6 +14,7 @@ from ponder.runner.settings import FREE_ARGUMENTS
 _EXPLORATION = {
     *("PolicyAgent.temperature", "DeterministicMCTSAgent.epsilon", "GumbelMCTSAgent.noise_scale"),
     *("StochasticMCTSAgent.temperature", "StochasticMCTSAgent.root_noise_weight"),
+    *("PUCT.temperature", "PUCT.root_noise_weight"),
 }
 
 

@@ -14,7 +14,7 @@ from ponder.agents.planning import PlanningAgent
 from ponder.config import gin_state
 from ponder.config.loading import Source
 from ponder.data.requests import Coroutine, result_of
-from ponder.envs.stack import layers_of, turn_reader
+from ponder.envs.layers import layers_of, turn_reader
 from ponder.errors import PonderError, require_count
 from ponder.execution import Host
 from ponder.runner.runner import Runner, evaluation_seed

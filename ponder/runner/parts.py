@@ -1,5 +1,6 @@
 """What a config builds: networks, their trainers, an evaluator and a stepper. It uses no files."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 from ponder.agents.planning import PlanningAgent, PlanningGroup
 from ponder.data import DynamicsSignature, Episode, LatentSignature
 from ponder.errors import PonderError, require_count, require_methods
+from ponder.execution import Route
 from ponder.networks import EnsembleNetwork, LatentNetwork
 from ponder.runner.evaluation import Evaluator
 from ponder.streams import derive_seeds
@@ -81,6 +83,13 @@ class Parts:
         )
         require_methods("batch_stepper_class", stepper, "run_episode_batch", "close")
         return stepper
+
+    def route(self, stepper: Any) -> Route | None:
+        """Ask a stepper how it will play the training episodes. A user's own may not say."""
+        with contextlib.suppress(NotImplementedError):
+            if hasattr(stepper, "explain"):
+                return stepper.explain(self.params()[0], time_limit=self.evaluator.time_limit)
+        return None
 
 
 class Learner:

@@ -148,8 +148,16 @@ class Runner:
             for logger in loggers:
                 logger.begin(self.output_dir, self._n_epochs, history)
                 exits.callback(logger.close)
+            if not quiet:
+                with interrupts.allowed():
+                    self._say_route()
             store.end_setup()
             self._loop(store, loggers, interrupts, audit)
+
+    def _say_route(self) -> None:
+        if route := self.parts.route(self._stepper):
+            advice = " (ponder explain tells what would be faster)" if route.reasons else ""
+            print(f"Route: {route}{advice}", flush=True)
 
     def _loop(
         self, store: Store, loggers: Sequence[Logger], interrupts: Interrupts, audit: Audit

@@ -14,6 +14,7 @@ from ponder.config.files import find_config, read_config
 from ponder.config.loading import Source
 from ponder.config.syntax import summarise
 from ponder.errors import PonderError, PonderWarning
+from ponder.execution import Route
 from ponder.runner.audit import Audit
 from ponder.runner.evaluation import Evaluation
 from ponder.runner.folder import RunFolder
@@ -177,6 +178,16 @@ def evaluate(
     """Measure a run's trained agent, or a config's untrained one."""
     with open_runner(source, bindings, seed) as runner:
         return runner.evaluate(episodes, seed, search)
+
+
+def route_of(source: Source, bindings: Sequence[str] = ()) -> Route:
+    """Return the route that training from a config, or resuming a run, would take."""
+    with _load_config([source], _as_list(bindings)).applied():
+        parts = Runner(output_dir=None, seed=0, resume=False).parts
+        with contextlib.closing(parts.make_stepper(seed=0)) as stepper:
+            if (route := parts.route(stepper)) is None:
+                raise PonderError(f"{type(stepper).__name__} does not say how it plays.")
+            return route
 
 
 @contextlib.contextmanager

@@ -162,3 +162,16 @@ def test_a_terminal_gets_a_live_display_and_a_pipe_plain_lines(capsys):
     shown = os.read(reader, 1 << 16).decode(errors="replace")
     os.close(reader)
     assert "\x1b[" in shown and "3/3" in shown and "tree_depth" in shown
+
+
+def test_explain_gives_the_route_that_train_names(capsys):
+    assert main(["explain", "cartpole_mcts", "--json"]) == 0
+    fastest = {"search": "fused", "model": "compiled", "inference": "dense", "batching": "arrays"}
+    assert json.loads(capsys.readouterr().out) == fastest | {"reasons": []}
+
+    slower = ["cartpole_dummy", "-p", "LocalBatchStepper.fuse=False", "-p", "Runner.n_epochs=1"]
+    assert main(["explain", *slower]) == 0
+    assert "fuse=False" in capsys.readouterr().out and not Path("runs").exists()
+    assert main(["train", *slower]) == 0
+    (line,) = [line for line in capsys.readouterr().out.splitlines() if "search: " in line]
+    assert line.startswith("Route: search: loop, model: compiled") and "ponder explain" in line

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ponder.data.actions import Actions, actions_of
+from ponder.data.masks import empty_mask_error
 from ponder.data.requests import result_of
 from ponder.data.signatures import space_signature
 from ponder.envs.compiled import runs_compiled
-from ponder.envs.masks import empty_mask_error
 from ponder.envs.model_env import NO_LIMIT, reset_env
 from ponder.errors import PonderError, require_count, require_flag
 from ponder.models import ClonedModel, CompiledModel, Model, Positions

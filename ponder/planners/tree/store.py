@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ponder._jit import record
-from ponder.envs.stack import max_return_of
+from ponder.envs.layers import max_return_of
 from ponder.errors import PonderError, require_memory
 from ponder.models.base import Floats, Ints, Model, Seeds
 from ponder.planners.tree.algorithm import params_of, records_of

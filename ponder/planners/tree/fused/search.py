@@ -11,7 +11,7 @@ import numpy as np
 from ponder.data.requests import Coroutine
 from ponder.errors import PonderError, blame
 from ponder.models.base import Positions, env_fault
-from ponder.networks.keras_network import dense_model_of
+from ponder.networks.inference import dense_model_of
 from ponder.planners.base import Decisions, Line, PassContext
 from ponder.planners.tree.forest import DESCENT, HEADER
 from ponder.planners.tree.fused import task as tasks
