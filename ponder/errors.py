@@ -122,23 +122,13 @@ def episode_error(error: Exception, env_indices: Sequence[int]) -> EpisodeError:
     return EpisodeError(f"In {place}: {type(error).__name__}: {error}", only)
 
 
-def blame(error: BaseException, seat: int) -> BaseException:
-    """Record which env of a lockstep group caused `error`, and return the error."""
-    error.__dict__["_ponder_seat"] = int(seat)
+def in_envs(error: BaseException, *env_indices: int) -> BaseException:
+    """Record in which of a model's envs an error arose, unless fewer are known, and return it."""
+    if not 0 < len(envs_of(error)) < len(env_indices):
+        error.__dict__["_ponder_envs"] = [int(index) for index in env_indices]
     return error
 
 
-def suspect(error: BaseException, seats: Iterable[int]) -> None:
-    """Record that `error` arose among these envs of a lockstep group."""
-    error.__dict__["_ponder_suspects"] = list(seats)
-
-
-def suspected_seats(error: BaseException) -> list[int]:
-    """Return the seat that `blame` recorded, or else those that `suspect` did, if any."""
-    seat = blamed_seat(error)
-    return error.__dict__.get("_ponder_suspects", []) if seat is None else [seat]
-
-
-def blamed_seat(error: BaseException) -> int | None:
-    """Return the seat that `blame` recorded, if any."""
-    return error.__dict__.get("_ponder_seat")
+def envs_of(error: BaseException) -> list[int]:
+    """Return what `in_envs` recorded, if anything."""
+    return error.__dict__.get("_ponder_envs", [])

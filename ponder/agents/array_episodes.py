@@ -14,7 +14,7 @@ from ponder.agents.planning import PlanningAgent, PlanningGroup, require_moves
 from ponder.data.episodes import Episode, Transition
 from ponder.data.requests import Coroutine, result_of
 from ponder.envs.model_env import NO_LIMIT
-from ponder.errors import blame, require_count, suspect
+from ponder.errors import in_envs, require_count
 from ponder.models import CompiledModel
 from ponder.models.base import TERMINATED, Ints, Positions
 from ponder.planners.base import Line
@@ -26,26 +26,26 @@ def play_as_arrays(
     epoch: int | None = None,
     time_limit: int | None = None,
 ) -> Coroutine[list[Episode]]:
-    """Play an episode in each of the group's envs, whose agents are seated in it."""
+    """Play an episode in each of the group's envs, whose agents belong to it."""
     if time_limit is not None:
         require_count("time_limit", time_limit)
     model: Any = group.search.model
-    seats, firsts = np.arange(len(agents)), []
-    for seat, (agent, env) in enumerate(zip(agents, group.envs, strict=True)):
+    indices, firsts = np.arange(len(agents)), []
+    for index, (agent, env) in enumerate(zip(agents, group.envs, strict=True)):
         try:
             firsts.append(np.array(observation := agent._reset_env(env)))
             result_of(agent.reset(env, observation))
             agent._seed_search()
         except Exception as error:
-            blame(error, seat)
+            in_envs(error, index)
             raise
     log = _Log(model, np.array(firsts))
-    with model.imagine(seats, firsts, [time_limit or NO_LIMIT] * len(seats)) as now:
-        while len(now.seats):
+    with model.imagine(indices, firsts, [time_limit or NO_LIMIT] * len(indices)) as now:
+        while len(now.env_indices):
             try:
                 now = yield from _play_line(group, agents[0], now, log)
             except Exception as error:
-                suspect(error, now.seats.tolist())
+                in_envs(error, *now.env_indices)
                 raise
     return log.episodes()
 
@@ -58,24 +58,27 @@ def _play_line(
     require_moves(now)
     line = yield from group.search.plan_ahead(now)
     start = time.perf_counter()
-    reached = _take_real_steps(model, now.seats.repeat(line.n_moves), line)
-    model.horizons[now.seats] -= line.n_moves
+    reached = _take_real_steps(model, now.env_indices.repeat(line.n_moves), line)
+    model.horizons[now.env_indices] -= line.n_moves
     lasts = line.n_moves.cumsum() - 1
-    ended = (reached.status[lasts] == TERMINATED) | (model.horizons[now.seats] == 0)
+    ended = (reached.status[lasts] == TERMINATED) | (model.horizons[now.env_indices] == 0)
     log.add(now, line, reached, lasts[ended])
     timekeeper.env_seconds += time.perf_counter() - start
     return reached.take(lasts[~ended])
 
 
-def _take_real_steps(model: CompiledModel, seats: Ints, line: Line) -> Positions:
+def _take_real_steps(model: CompiledModel, env_indices: Ints, line: Line) -> Positions:
     """As `CompiledEnv.step`: only dynamics that draw get a seed from the env's generator."""
-    seeds, depths = np.zeros(len(seats), np.uint64), np.full_like(seats, -1)  # They reach roots.
-    step = seats, depths, line.states, line.decisions.actions, seeds
+    seeds, depths = (
+        np.zeros(len(env_indices), np.uint64),
+        np.full_like(env_indices, -1),
+    )  # They reach roots.
+    step = env_indices, depths, line.states, line.decisions.actions, seeds
     reached = result_of(model.step(*step))
     if not reached.by_chance.any():
         return reached
     for row in np.flatnonzero(reached.by_chance).tolist():
-        seeds[row] = model.envs[seats[row]].np_random.integers(2**63)
+        seeds[row] = model.envs[env_indices[row]].np_random.integers(2**63)
     return result_of(model.step(*step))
 
 
@@ -90,7 +93,7 @@ class _Log:
 
     def add(self, roots: Positions, line: Line, reached: Positions, ends: Ints) -> None:
         """Record the steps of a line. Those in the rows `ends` end their episodes."""
-        (actions, info), n = line.decisions, len(reached.seats)
+        (actions, info), n = line.decisions, len(reached.env_indices)
         firsts, terminated = line.n_moves.cumsum() - line.n_moves, reached.status == TERMINATED
         if self._model.is_game:
             movers = info["to_play"] = np.roll(reached.players, 1).astype(int)
@@ -99,28 +102,30 @@ class _Log:
         dones = np.zeros(n, bool)
         dones[ends] = True
         self._parts.append(
-            (reached.seats, actions, reached.rewards, dones, reached.observations, info)
+            (reached.env_indices, actions, reached.rewards, dones, reached.observations, info)
         )
-        self._elapsed[roots.seats] += line.n_moves
-        for row, seat in zip(ends.tolist(), reached.seats[ends].tolist(), strict=True):
-            env, is_over = self._model.envs[seat], bool(terminated[row])
-            env.state, env.elapsed_steps = reached.states[row], int(self._elapsed[seat])
-            self._endings[seat] = env.step_info(is_over, env._is_out_of_time()), is_over
+        self._elapsed[roots.env_indices] += line.n_moves
+        for row, index in zip(ends.tolist(), reached.env_indices[ends].tolist(), strict=True):
+            env, is_over = self._model.envs[index], bool(terminated[row])
+            env.state, env.elapsed_steps = reached.states[row], int(self._elapsed[index])
+            self._endings[index] = env.step_info(is_over, env._is_out_of_time()), is_over
 
     def episodes(self) -> list[Episode]:
         """Sort the rows into one episode for each env."""
         *columns, infos = zip(*self._parts, strict=True)
-        seats, actions, rewards, dones, observations = map(np.concatenate, columns)
+        indices, actions, rewards, dones, observations = map(np.concatenate, columns)
         info = {key: np.concatenate([part[key] for part in infos]) for key in infos[0]}
         actions = self._model.actions.decode_all(actions)
         del columns, self._parts[:]  # Frees one copy of the observations.
 
-        def episode(seat: int, rows: Ints) -> Episode:
+        def episode(env_index: int, rows: Ints) -> Episode:
             reached = observations[rows]
-            left = np.concatenate([self._first_observations[seat : seat + 1], reached[:-1]])
+            left = np.concatenate(
+                [self._first_observations[env_index : env_index + 1], reached[:-1]]
+            )
             own_info = {key: column[rows] for key, column in info.items()}
             batch = Transition(left, actions[rows], rewards[rows], dones[rows], reached, own_info)
-            return finished_episode(batch, *self._endings[seat])
+            return finished_episode(batch, *self._endings[env_index])
 
-        by_seat = np.split(np.argsort(seats, kind="stable"), np.bincount(seats).cumsum()[:-1])
-        return [episode(seat, rows) for seat, rows in enumerate(by_seat)]
+        by_env = np.split(np.argsort(indices, kind="stable"), np.bincount(indices).cumsum()[:-1])
+        return [episode(env_index, rows) for env_index, rows in enumerate(by_env)]

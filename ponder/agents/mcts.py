@@ -36,7 +36,7 @@ class TreeAgent(PlanningAgent):
         """A read-only copy of the latest search, or None before the first."""
         if self._group is None or self._needs_seed:
             return None
-        return self._group.search.view(self._seat)
+        return self._group.search.view(self._env_index)
 
     def for_evaluation(self, search: bool = True) -> Agent:
         self._replan(algorithm=self.planner.algorithm.for_evaluation())

@@ -17,7 +17,7 @@ from ponder.data.masks import empty_mask_error
 from ponder.data.requests import Coroutine
 from ponder.data.signatures import NetworkSignature
 from ponder.envs.model_env import NO_LIMIT
-from ponder.errors import PonderError, blame
+from ponder.errors import PonderError, in_envs
 from ponder.execution import BY_HAND, Host, choose_route, fastest_model, start_search
 from ponder.models import Model
 from ponder.models.base import Positions
@@ -33,13 +33,13 @@ class MoveRequest(NamedTuple):
     """What an agent in lockstep yields to its stepper, once a move."""
 
     group: "PlanningGroup"
-    seat: int
+    env_index: int
     observation: Any
     steps_left: int = NO_LIMIT
 
 
 class PlanningGroup:
-    """Like-configured agents that share one model and one search, each in a seat."""
+    """Like-configured agents that share one model and one search."""
 
     def __init__(
         self, agents: Sequence["PlanningAgent"], envs: Sequence[Any], host: Host = BY_HAND
@@ -68,10 +68,10 @@ class PlanningGroup:
 
     def plan(self, requests: Sequence[MoveRequest]) -> Coroutine[list[Move]]:
         """Choose a move for each request."""
-        _, seats, observations, limits = zip(*requests, strict=True)
-        each_pass = functools.partial(self._pass, seats) if self._watches_passes else None
+        _, indices, observations, limits = zip(*requests, strict=True)
+        each_pass = functools.partial(self._pass, indices) if self._watches_passes else None
         model = self.search.model
-        with model.imagine(np.array(seats, np.int64), observations, limits) as roots:
+        with model.imagine(np.array(indices, np.int64), observations, limits) as roots:
             require_moves(roots)
             roots = yield from model.represent(roots)
             actions, info = yield from self.search.plan(roots, each_pass)
@@ -84,18 +84,18 @@ class PlanningGroup:
         return moves
 
     @contextlib.contextmanager
-    def _pass(self, seats: Sequence[int]) -> Iterator[None]:
-        for seat in seats:
-            _call(self._pass_hooks[seat][0])
+    def _pass(self, env_indices: Sequence[int]) -> Iterator[None]:
+        for index in env_indices:
+            _call(self._pass_hooks[index][0])
         yield
-        for seat in seats:
-            _call(self._pass_hooks[seat][1])
+        for index in env_indices:
+            _call(self._pass_hooks[index][1])
 
 
 def require_moves(roots: Positions) -> None:
     """Refuse a real state that has not ended, and yet has no legal action."""
     if not roots.masks.all() and not (movable := roots.masks.any(axis=1)).all():
-        raise blame(empty_mask_error(), roots.seats[movable.argmin()])
+        raise in_envs(empty_mask_error(), roots.env_indices[movable.argmin()])
 
 
 def _call(functions: Sequence[Callable[..., None]], *args: Any) -> None:
@@ -136,7 +136,7 @@ class PlanningAgent(OnlineAgent):
         if action_space is not None:
             self._actions_of(action_space)
         self._group: PlanningGroup | None = None
-        self._seat = 0
+        self._env_index = 0
         self._served_by_stepper = False
 
     def network_signature(
@@ -162,8 +162,8 @@ class PlanningAgent(OnlineAgent):
 
     def reset(self, env: Any, observation: Any) -> Coroutine[None]:
         yield from super().reset(env, observation)
-        if not (self._served_by_stepper and self._group.envs[self._seat] is env):  # type: ignore[union-attr]
-            self._group, self._seat = PlanningGroup([self], [env], self._host), 0
+        if not (self._served_by_stepper and self._group.envs[self._env_index] is env):  # type: ignore[union-attr]
+            self._group, self._env_index = PlanningGroup([self], [env], self._host), 0
             self._served_by_stepper = False
         self._needs_seed = True
 
@@ -172,7 +172,7 @@ class PlanningAgent(OnlineAgent):
             raise PonderError("Run the agent's reset(env, observation) before act.")
         if self._needs_seed:
             self._seed_search()
-        request = MoveRequest(self._group, self._seat, observation, self._steps_left)
+        request = MoveRequest(self._group, self._env_index, observation, self._steps_left)
         if self._served_by_stepper:
             return (yield request)
         return (yield from self._group.plan([request]))[0]
@@ -195,7 +195,7 @@ class PlanningAgent(OnlineAgent):
     @contextlib.contextmanager
     def seated(self, group: PlanningGroup, seat: int) -> Iterator[None]:
         """For a stepper: while this lasts, `act` yields a `MoveRequest` for `group`."""
-        self._group, self._seat, self._served_by_stepper = group, seat, True
+        self._group, self._env_index, self._served_by_stepper = group, seat, True
         try:
             yield
         finally:
@@ -206,7 +206,7 @@ class PlanningAgent(OnlineAgent):
 
     def _seed_search(self) -> None:
         assert self._group is not None
-        self._group.search.begin_episode(self._seat, int(self.rng.integers(2**63)))
+        self._group.search.begin_episode(self._env_index, int(self.rng.integers(2**63)))
         self._needs_seed = False
 
     def _actions_of(self, space: Any) -> Actions:

@@ -22,7 +22,7 @@ from ponder.models import Model
 from ponder.models.learned import for_spaces, is_learned
 from ponder.planners.sampling import action_probabilities, sample_actions
 
-_ONE_SEAT = np.zeros(1, np.int64)
+_ONLY_ENV = np.zeros(1, np.int64)
 
 
 @gin.configurable
@@ -123,15 +123,15 @@ class PolicyAgent(OnlineAgent):
         observation = without_info(observation, self._observation_space)
         batch = self._stacker.stack([observation])
         if self._model:
-            with self._model.imagine(_ONE_SEAT, [observation], [1]) as root:
+            with self._model.imagine(_ONLY_ENV, [observation], [1]) as root:
                 batch = (yield from self._model.represent(root)).observations
         output = yield batch
         signature, info = logits_signature(self._actions.n), {}
         if self._with_value:
-            value, logits = read_outputs(output, (VALUE, signature), _ONE_SEAT)
+            value, logits = read_outputs(output, (VALUE, signature), _ONLY_ENV)
             info["value"] = value[0, 0]
         else:
-            logits = read_output(output, signature, _ONE_SEAT)
+            logits = read_output(output, signature, _ONLY_ENV)
         mask = _nonempty(self._masks.legal(observation))
         probabilities = action_probabilities(logits, mask[None], self._temperature)
         (action,) = sample_actions(probabilities, self.rng.random(1)).tolist()

@@ -21,7 +21,7 @@ from ponder.envs.wrapper_states import WrapperStates
 from ponder.errors import (
     PonderError,
     PonderWarning,
-    blamed_seat,
+    envs_of,
     episode_error,
     require_count,
     require_flag,
@@ -98,8 +98,8 @@ class LocalBatchStepper(BatchStepper):
         for index, (env, agent) in pairs.items():
             with _naming_env([index]):
                 self._seed_episode(index, env, agent)
-        with contextlib.ExitStack() as seats:
-            together = self._seat_groups(pairs, seats, solve_kwargs)
+        with contextlib.ExitStack() as exits:
+            together = self._form_groups(pairs, exits, solve_kwargs)
             alone: dict[tuple[int, ...], Coroutine[Any]] = {}
             for index in sorted(pairs.keys() - {i for indices in together for i in indices}):
                 env, agent = pairs[index]
@@ -148,22 +148,22 @@ class LocalBatchStepper(BatchStepper):
         network = self._server.agent_network if self._has_network else None
         return Host(network, self._hardware, self._fuse, solve_kwargs.keys())
 
-    def _seat_groups(
-        self, pairs: _Pairs, seats: contextlib.ExitStack, solve_kwargs: dict[str, Any]
+    def _form_groups(
+        self, pairs: _Pairs, exits: contextlib.ExitStack, solve_kwargs: dict[str, Any]
     ) -> dict[tuple[int, ...], Coroutine[Any]]:
-        """Seat like agents together. Returns the play of those groups that can run as arrays."""
+        """Group like agents. Returns the play of those groups that can run as arrays."""
         plays, host = {}, self._host(solve_kwargs)
         for _, agent in pairs.values():
             if isinstance(agent, PlanningAgent) and not agent.lockstep:
                 agent._host = host
-                seats.callback(delattr, agent, "_host")
+                exits.callback(delattr, agent, "_host")
         for indices in _like_agents(pairs):
             envs, agents = zip(*(pairs[index] for index in indices), strict=True)
             with _naming_env(indices):
                 group = PlanningGroup(agents, envs, host)
-            for seat, agent in enumerate(agents):
-                seats.enter_context(agent.seated(group, seat))
-            seats.callback(_warn_if_state_was_shared, agents)
+            for position, agent in enumerate(agents):
+                exits.enter_context(agent.seated(group, position))
+            exits.callback(_warn_if_state_was_shared, agents)
             if group.route.batching == "arrays":
                 plays[tuple(indices)] = play_as_arrays(group, agents, **solve_kwargs)
         return plays
@@ -213,9 +213,9 @@ def _like_agents(pairs: _Pairs) -> list[list[int]]:
 
 @contextlib.contextmanager
 def _naming_env(indices: Sequence[int]) -> Iterator[None]:
-    """Say in which of these envs an error arose: the one that it blames, or else the first."""
+    """Say in which of these envs an error arose: the one that it names, or else the first."""
     try:
         yield
     except Exception as error:
-        seat = blamed_seat(error) if len(indices) > 1 else 0
-        raise episode_error(error, [indices[seat or 0]]) from error
+        named = envs_of(error) if len(indices) > 1 else []
+        raise episode_error(error, [indices[named[0] if named else 0]]) from error

@@ -9,12 +9,12 @@ from ponder.batch_steppers.base import BatchStats
 from ponder.batch_steppers.server import RequestServer
 from ponder.data import RequestType
 from ponder.data.requests import Coroutine, as_request
-from ponder.errors import episode_error, suspected_seats
+from ponder.errors import envs_of, episode_error
 
 
 @dataclasses.dataclass(eq=False)
 class _Episode:
-    """One env's episode, or those of a group's envs, by seat."""
+    """One env's episode, or those of a group's envs, by index."""
 
     coroutine: Coroutine[Any]
     env_indices: tuple[int, ...]
@@ -23,7 +23,7 @@ class _Episode:
 
 @dataclasses.dataclass(eq=False)
 class _Plan:
-    """One move's search, for the episodes of a group that wait on it, by seat."""
+    """One move's search, for the episodes of a group that wait on it, by index."""
 
     coroutine: Coroutine[Any]
     group: PlanningGroup
@@ -63,8 +63,8 @@ class Scheduler:
     def _start_plans(self) -> None:
         for group in [group for group in self._waiting if group not in self._planning]:
             episodes, requests = zip(*self._waiting.pop(group), strict=True)
-            seats = [request.seat for request in requests]
-            plan = _Plan(group.plan(requests), group, dict(zip(seats, episodes, strict=True)))
+            indices = [request.env_index for request in requests]
+            plan = _Plan(group.plan(requests), group, dict(zip(indices, episodes, strict=True)))
             self._planning[group] = plan
             self._resume(plan, None)
 
@@ -88,7 +88,7 @@ class Scheduler:
         except StopIteration as stop:
             result = stop.value
         except Exception as error:
-            raise episode_error(error, _suspects(task, error)) from error
+            raise episode_error(error, _envs_at_fault(task, error)) from error
         if isinstance(task, _Episode):
             task.result = result
             return
@@ -97,10 +97,10 @@ class Scheduler:
             self._resume(episode, move)
 
 
-def _suspects(task: _Task, error: Exception) -> list[int]:
+def _envs_at_fault(task: _Task, error: Exception) -> list[int]:
     if isinstance(task, _Episode):
-        by_seat = dict(enumerate(task.env_indices))
+        by_env = dict(enumerate(task.env_indices))
     else:
-        by_seat = {seat: episode.env_indices[0] for seat, episode in task.episodes.items()}
-    named = [by_seat[seat] for seat in suspected_seats(error) if seat in by_seat]
-    return sorted(named or by_seat.values())
+        by_env = {index: episode.env_indices[0] for index, episode in task.episodes.items()}
+    named = [by_env[index] for index in envs_of(error) if index in by_env]
+    return sorted(named or by_env.values())

@@ -1,6 +1,6 @@
 """Checking bound values against the annotations of Ponder's classes and functions.
 
-Users' own annotations are not enforced, nor are their classes judged: those need not inherit.
+Users' own annotations are not enforced, nor are their classes checked: those need not inherit.
 """
 
 import inspect

@@ -8,20 +8,23 @@ from numpy.typing import NDArray
 from ponder._jit import kernel
 from ponder.data.nested import Nest
 from ponder.data.signatures import TensorSignature
-from ponder.errors import PonderError, blame
+from ponder.errors import PonderError, in_envs
 
 Floats = NDArray[np.float64]
 
 
 def read_output(
-    output: Nest, signature: TensorSignature, seats: NDArray[np.int64], source: str = "The network"
+    output: Nest,
+    signature: TensorSignature,
+    env_indices: NDArray[np.int64],
+    source: str = "The network",
 ) -> Floats:
-    """Return one head as float64 [len(seats), size], or say what is wrong with it.
+    """Return one head as float64 [n, size], or say what is wrong with it.
 
-    `seats` says which env asked for each row. Logits may be -inf; nothing else may
+    `env_indices` [n] says which env asked for each row. Logits may be -inf; nothing else may
     be infinite or NaN.
     """
-    expected = (len(seats), *signature.shape)
+    expected = (len(env_indices), *signature.shape)
     if getattr(output, "shape", None) != expected:
         raise PonderError(
             f"{source}'s output has the wrong shape: expected an array of shape "
@@ -31,22 +34,22 @@ def read_output(
     row = _first_bad_row(head, signature.logits)
     if row >= 0:
         fault = "NaN" if np.isnan(head[row]).any() else "an infinite value"
-        raise blame(PonderError(f"{source} returned {fault}: {head[row]}."), seats[row])
+        raise in_envs(PonderError(f"{source} returned {fault}: {head[row]}."), env_indices[row])
     return head
 
 
 def read_outputs(
-    output: Nest, signatures: tuple[TensorSignature, ...], seats: NDArray[np.int64]
+    output: Nest, signatures: tuple[TensorSignature, ...], env_indices: NDArray[np.int64]
 ) -> list[Floats]:
     """Apply `read_output` to each head of a network with several."""
     if not isinstance(output, tuple | list) or len(output) != len(signatures):
-        expected = tuple((len(seats), *head.shape) for head in signatures)
+        expected = tuple((len(env_indices), *head.shape) for head in signatures)
         raise PonderError(
             "The network's output has the wrong shape: expected arrays of shapes "
             f"{expected}, got {_shapes(output)}."
         )
     return [
-        read_output(head, signature, seats)
+        read_output(head, signature, env_indices)
         for head, signature in zip(output, signatures, strict=True)
     ]
 

@@ -25,7 +25,7 @@ Creator = Callable[[int], Any]
 Indices = int | Sequence[int] | None
 
 
-class _Seat:
+class _HostedEnv:
     """One env, in this process or another."""
 
     @quiet_pygame()
@@ -187,20 +187,20 @@ class ParallelWrapperDummy(_ParallelWrapper):
     """The in-process twin of `ParallelWrapperSubProc`, for debugging and cheap envs."""
 
     def _start(self, creators: Sequence[Creator]) -> None:
-        self._seats: list[_Seat] = []
+        self._envs: list[_HostedEnv] = []
         for index, creator in enumerate(creators):
-            self._seats.append(_Seat(creator, index))
+            self._envs.append(_HostedEnv(creator, index))
 
     def _call(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> list[Any]:
         # Copied, as they would be by a pipe: an env may change its action, and reuse its arrays.
         return [
-            copy.deepcopy(self._seats[index].call(method, *map(copy.deepcopy, args)))
+            copy.deepcopy(self._envs[index].call(method, *map(copy.deepcopy, args)))
             for index, args in arguments.items()
         ]
 
     def _stop(self) -> None:
-        for seat in self._seats:
-            seat.close()
+        for env in self._envs:
+            env.close()
 
 
 class ParallelWrapperSubProc(_ParallelWrapper):
@@ -210,7 +210,9 @@ class ParallelWrapperSubProc(_ParallelWrapper):
 
     def _start(self, creators: Sequence[Creator]) -> None:
         messages = [
-            start_message(WithRegistrations(functools.partial(_Seat, creator, i)), f"Creator {i}")
+            start_message(
+                WithRegistrations(functools.partial(_HostedEnv, creator, i)), f"Creator {i}"
+            )
             for i, creator in enumerate(creators)
         ]
         self._pool = Pool(ProcessBackend(len(messages)), messages)

@@ -15,7 +15,7 @@ from ponder.data.nested import Nest
 from ponder.data.requests import Coroutine, returning
 from ponder.data.signatures import space_signature
 from ponder.envs.layers import turn_reader
-from ponder.errors import PonderError, blame
+from ponder.errors import PonderError, in_envs
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -85,8 +85,8 @@ Policy = Callable[[Positions, Seeds], Coroutine[Ints]]
 class Model(abc.ABC):
     """Steps imagined states of several like envs, in batches.
 
-    Each env has a seat, its index in `envs`. A step is a pure function of its state,
-    action and seed, so no result depends on what it was batched with.
+    An env is named by its index in `envs`, and `seats` are such indices. A step is a pure function
+    of its state, action and seed, so no result depends on what it was batched with.
     """
 
     def __init__(self, envs: Sequence[Any], actions: Actions) -> None:
@@ -95,7 +95,7 @@ class Model(abc.ABC):
         self.is_game = turn_reader(envs[0]) is not None
         # Of what it shows planners.
         self.observation_space: Any = getattr(envs[0], "observation_space", None)
-        # [n_seats] The depth at which each seat's episode runs out of time.
+        # [n_envs] The depth at which each env's episode runs out of time.
         self.horizons = np.zeros(len(envs), np.int64)
 
     @classmethod
@@ -108,11 +108,11 @@ class Model(abc.ABC):
     def imagine(
         self, seats: Ints, observations: Sequence[Any], steps_left: Sequence[int]
     ) -> contextlib.AbstractContextManager[Positions]:
-        """Open the seats' real states to planning, and leave the envs as they were.
+        """Open the envs' real states to planning, and leave the envs as they were.
 
         Args:
             observations: Used only for an env that cannot report its own.
-            steps_left: A time limit for each seat, besides the env's own.
+            steps_left: A time limit for each env, besides the env's own.
         """
 
     def represent(self, roots: Positions) -> Coroutine[Positions]:
@@ -137,7 +137,7 @@ class Model(abc.ABC):
 
     def steps_left(self, positions: Positions) -> Ints:
         """Return how many more steps each position's episode may take, [n]."""
-        left = self.horizons[positions.seats] - positions.depths
+        left = self.horizons[positions.env_indices] - positions.depths
         return np.where(positions.status == OPEN, left, 0)
 
     def roll_out(
@@ -179,7 +179,7 @@ class Model(abc.ABC):
             else:
                 actions = self.actions.draw(rngs, alive, now.masks)
             step_seeds, movers = streams.draw_seeds(rngs, alive), now.players
-            now = yield from self.step(now.seats, now.depths, now.states, actions, step_seeds)
+            now = yield from self.step(now.env_indices, now.depths, now.states, actions, step_seeds)
             result.returns[alive] += result.weights[alive] * now.rewards
             result.weights[alive] *= np.where(now.status == TERMINATED, 0.0, discount)
             if self.is_game:
@@ -188,12 +188,12 @@ class Model(abc.ABC):
                 nested.put(last, alive, now.observations)
         return result
 
-    def _blank(self, seats: Ints, depths: Ints, states: Any, observations: Nest) -> Positions:
+    def _blank(self, env_indices: Ints, depths: Ints, states: Any, observations: Nest) -> Positions:
         """Make open positions with no reward, reached by no chance, whose masks are unfilled."""
-        n = len(seats)
+        n = len(env_indices)
         masks, keys = np.empty((n, self.actions.n), bool), np.zeros(n, np.int64)
         step = np.zeros(n), np.zeros(n, np.int8), np.zeros(n, bool), np.zeros(n, np.int8)
-        return Positions(seats, depths, states, observations, masks, keys, *step)
+        return Positions(env_indices, depths, states, observations, masks, keys, *step)
 
 
 def straight_rollout(
@@ -237,15 +237,15 @@ def max_batch_size(model: Model) -> int:
 
 
 @contextlib.contextmanager
-def errors_of(seat: int) -> Iterator[None]:
-    """Record that any error inside was caused by this seat's env."""
+def errors_of(env_index: int) -> Iterator[None]:
+    """Record that any error inside was caused by this env."""
     try:
         yield
     except Exception as error:
-        blame(error, seat)
+        in_envs(error, env_index)
         raise
 
 
-def env_fault(problem: str, seat: int) -> BaseException:
+def env_fault(problem: str, env_index: int) -> BaseException:
     """Make the error for an env that misbehaved while a planner stepped it."""
-    return blame(PonderError(f"The env returned {problem} during planning."), seat)
+    return in_envs(PonderError(f"The env returned {problem} during planning."), env_index)

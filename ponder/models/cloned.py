@@ -41,13 +41,13 @@ from ponder.models.base import (
 from ponder.streams import Stream, fill_point, legal_action, new_seed
 
 
-class _Seat:
+class _Simulator:
     """One env, and where its root observation and its masks come from."""
 
     def __init__(self, env: Any, actions: Actions) -> None:
         self.env = plannable(env)
         wrapped = isinstance(self.env, Cloneable)
-        self.mind = Imagination(self.env.stack if wrapped else Stack(env))
+        self.imagination = Imagination(self.env.stack if wrapped else Stack(env))
         self.masks = MaskReader(layers := layers_of(env), actions)
         self.to_play = turn_reader(env)
         # The layer that knows the real observation, unless a wrapper outside it changes that.
@@ -60,7 +60,7 @@ class _Seat:
         observation = None
         if isinstance(self._source, Cloneable):
             observation = self._source.latest[0]
-        elif self._source is not None and (observation := self.mind.observe(state)) is None:
+        elif self._source is not None and (observation := self.imagination.observe(state)) is None:
             raise PonderError(
                 f"{type(self._source).__name__}.restore_state returned None. It must "
                 "return the state's observation, and the env must have been reset."
@@ -87,10 +87,10 @@ class ClonedModel(Model):
 
     def __init__(self, envs: Sequence[Any], actions: Actions) -> None:
         super().__init__(envs, actions)
-        self._seats = []
-        for seat, env in enumerate(envs):
-            with errors_of(seat):
-                self._seats.append(_Seat(env, actions))
+        self._simulators = []
+        for index, env in enumerate(envs):
+            with errors_of(index):
+                self._simulators.append(_Simulator(env, actions))
         self._stacker = ObservationStacker(self.observation_space)
         self._all_legal = np.ones(actions.n, bool)
 
@@ -101,16 +101,16 @@ class ClonedModel(Model):
         with contextlib.ExitStack() as exits:
             rows = []
             for index, given, left in zip(seats.tolist(), observations, steps_left, strict=True):
-                seat = self._seats[index]
+                own = self._simulators[index]
                 with errors_of(index):
-                    if isinstance(seat.env, Cloneable):
-                        seat.env.prove()
-                    state = seat.mind.enter()
+                    if isinstance(own.env, Cloneable):
+                        own.env.prove()
+                    state = own.imagination.enter()
                     exits.callback(self._leave, index)
-                    observation, mask = seat.root(state, given)
-                    key = seat.mind.key(state)
-                    player = seat.to_play() if seat.to_play else 0
-                self.horizons[index] = max(1, min(left, seat.mind.steps_left))
+                    observation, mask = own.root(state, given)
+                    key = own.imagination.key(state)
+                    player = own.to_play() if own.to_play else 0
+                self.horizons[index] = max(1, min(left, own.imagination.steps_left))
                 observation = self._stacker.copy(observation)
                 rows.append((state, observation, mask, key, 0.0, OPEN, False, player))
             yield self._positions(seats, np.zeros_like(seats), rows)
@@ -129,20 +129,20 @@ class ClonedModel(Model):
         jobs = seats.tolist(), depths.tolist(), states, actions.tolist(), seeds.tolist()
         try:
             for index, depth, state, action, seed in zip(*jobs, strict=True):
-                seat = self._seats[index]
-                mind = seat.mind
-                mind.load(state, depth, seed)
-                observation, reward, ended, cut, info = mind.head.step(decode(action))
-                drew = bool(mind.draws.used)
+                own = self._simulators[index]
+                imagination = own.imagination
+                imagination.load(state, depth, seed)
+                observation, reward, ended, cut, info = imagination.head.step(decode(action))
+                drew = bool(imagination.draws.used)
                 if ended:
                     status, mask = TERMINATED, None
                 else:
-                    on_time = not cut or depth + 1 >= mind.steps_left
-                    status, mask = OPEN if on_time else TRUNCATED, seat.mask(observation, info)
+                    on_time = not cut or depth + 1 >= imagination.steps_left
+                    status, mask = OPEN if on_time else TRUNCATED, own.mask(observation, info)
                 observation = keep(observation)
-                state = mind.save()
-                key = mind.key(state) if keyed or drew else 0
-                player = seat.to_play() if seat.to_play and not ended else 0
+                state = imagination.save()
+                key = imagination.key(state) if keyed or drew else 0
+                player = own.to_play() if own.to_play and not ended else 0
                 rows.append((state, observation, mask, key, reward, status, drew, player))
         except Exception as error:
             with errors_of(index):
@@ -172,7 +172,7 @@ class ClonedModel(Model):
         mask: Any
         player: int
 
-        def choose(seat: _Seat, plan: list[Any], depth: int) -> int:
+        def choose(own: _Simulator, plan: list[Any], depth: int) -> int:
             nonlocal action
             if depth < len(plan) and (box or mask[plan[depth]]):
                 action, seed = plan[depth], new_seed(stream)
@@ -182,56 +182,58 @@ class ClonedModel(Model):
             else:
                 action, seed = _draw_action_and_seed(stream, mask)
             if depth == 0:
-                seat.mind.load(starts.states[row], starts.depths.item(row), int(seed))
+                own.imagination.load(starts.states[row], starts.depths.item(row), int(seed))
             return 0 if box else action
 
-        def take(seat: _Seat, number: int) -> tuple[float, bool, bool]:
+        def take(own: _Simulator, number: int) -> tuple[float, bool, bool]:
             nonlocal observation, mask, player
-            observation, reward, terminated, truncated, info = seat.mind.head.step(decode(action))
-            if seat.to_play and not terminated:
-                player = seat.to_play()
-            if not (terminated or truncated) and (mask := seat.mask(observation, info)) is None:
+            observation, reward, terminated, truncated, info = own.imagination.head.step(
+                decode(action)
+            )
+            if own.to_play and not terminated:
+                player = own.to_play()
+            if not (terminated or truncated) and (mask := own.mask(observation, info)) is None:
                 mask = all_legal
             return as_reward(reward), terminated, truncated
 
-        play, results = straight_rollout(choose, take, lambda seat: player), []
+        play, results = straight_rollout(choose, take, lambda own: player), []
         for row, plan, seed in zip(rows.tolist(), plans, seeds, strict=True):
             stream, mask, player = np.array([seed]), starts.masks[row], starts.players.item(row)
             observation = nested.take(starts.observations, row) if observe else None
-            seat = starts.seats.item(row)
+            index = starts.env_indices.item(row)
             try:
-                total, weight = play(self._seats[seat], plan.tolist(), lengths[row], discount)
+                total, weight = play(self._simulators[index], plan.tolist(), lengths[row], discount)
                 results.append((total, weight, self._stacker.copy(observation) if observe else 0))
             except Exception as error:
-                with errors_of(seat):
+                with errors_of(index):
                     refuse_old_step(error)
                     raise
         returns, weights, observations = zip(*results, strict=True)
         batch = self._stacker.stack(observations) if observe else None
         result = Rollouts(np.array(returns), np.array(weights), batch)
-        _check(starts.seats[rows], result.returns, result.observations)
+        _check(starts.env_indices[rows], result.returns, result.observations)
         return returning(result)
 
     def lend(self, positions: Positions, row: int, seed: int) -> Any:
-        seat = self._seats[positions.seats[row]]
-        seat.mind.load(positions.states[row], int(positions.depths[row]), seed)
-        if isinstance(seat.env, Cloneable):
+        own = self._simulators[positions.env_indices[row]]
+        own.imagination.load(positions.states[row], int(positions.depths[row]), seed)
+        if isinstance(own.env, Cloneable):
             observation = nested.take(positions.observations, row)
-            seat.env.latest = observation, self.actions.as_joint(positions.masks[row])
-        return seat.env
+            own.env.latest = observation, self.actions.as_joint(positions.masks[row])
+        return own.env
 
-    def _leave(self, seat: int) -> None:
-        with errors_of(seat):
-            self._seats[seat].mind.leave()
+    def _leave(self, index: int) -> None:
+        with errors_of(index):
+            self._simulators[index].imagination.leave()
 
-    def _positions(self, seats: Ints, depths: Ints, rows: list[Any]) -> Positions:
+    def _positions(self, env_indices: Ints, depths: Ints, rows: list[Any]) -> Positions:
         states, observations, given, keys, rewards, status, drew, players = zip(*rows, strict=True)
         masks = np.ones((len(rows), self.actions.n), bool)
         for row, mask in enumerate(given):
             if mask is not None:
                 masks[row] = mask
         positions = Positions(
-            seats,
+            env_indices,
             depths,
             object_array(states),
             self._stacker.stack(observations),
@@ -242,7 +244,7 @@ class ClonedModel(Model):
             np.array(drew),
             np.array(players, np.int8),
         )
-        _check(seats, positions.rewards, positions.observations)
+        _check(env_indices, positions.rewards, positions.observations)
         return positions
 
 
@@ -252,11 +254,11 @@ def _draw_action_and_seed(stream: Stream, mask: NDArray[np.bool_]) -> tuple[int,
     return legal_action(stream, mask), new_seed(stream)
 
 
-def _check(seats: Ints, rewards: Floats, observations: Any) -> None:
+def _check(env_indices: Ints, rewards: Floats, observations: Any) -> None:
     if not math.isfinite(rewards.sum()):
         row = np.isfinite(rewards).argmin()
         name = "NaN" if np.isnan(rewards[row]) else "infinity"
-        raise env_fault(f"a reward of {name}", seats[row])
+        raise env_fault(f"a reward of {name}", env_indices[row])
     for batch in nested.leaves(observations):
         if batch.dtype.kind == "f" and (nans := np.isnan(batch)).any():
-            raise env_fault("NaN in an observation", seats[nans.nonzero()[0][0]])
+            raise env_fault("NaN in an observation", env_indices[nans.nonzero()[0][0]])

@@ -50,7 +50,7 @@ class CompiledModel(Model):
     def imagine(
         self, seats: Ints, observations: Sequence[Any], steps_left: Sequence[int]
     ) -> Iterator[Positions]:
-        envs = [self.envs[seat] for seat in seats.tolist()]
+        envs = [self.envs[index] for index in seats.tolist()]
         self.params = envs[0].params
         are_shared = all(env.params is self.params for env in envs)
         if not are_shared and len({pickle.dumps(env.params) for env in envs}) > 1:
@@ -116,16 +116,16 @@ class CompiledModel(Model):
             self._choosing,
             *result,
         )
-        _check(row, starts.seats[rows])
+        _check(row, starts.env_indices[rows])
         return returning(result)
 
     def lend(self, positions: Positions, row: int, seed: int) -> Any:
-        seat = int(positions.seats[row])
-        env = self.envs[seat]
-        if seat not in self._lent:
+        index = int(positions.env_indices[row])
+        env = self.envs[index]
+        if index not in self._lent:
             imagination = Imagination(Stack(env))
-            self._lent[seat] = imagination, imagination.enter()
-        imagination, root = self._lent[seat]
+            self._lent[index] = imagination, imagination.enter()
+        imagination, root = self._lent[index]
         imagination.load(root, int(positions.depths[row]), seed)
         env.state = positions.states[row]
         return env
@@ -138,7 +138,7 @@ class CompiledModel(Model):
         return np.zeros((n, *self._observation_shape), self._observation_dtype)
 
 
-def _check(row: int, seats: Ints) -> None:
+def _check(row: int, env_indices: Ints) -> None:
     """Raise if a kernel returned the row of an unusable number."""
     if row >= 0:
-        raise env_fault("NaN or an infinite reward", seats[row])
+        raise env_fault("NaN or an infinite reward", env_indices[row])

@@ -13,7 +13,7 @@ from ponder.data.actions import Actions
 from ponder.data.outputs import read_output
 from ponder.data.requests import Coroutine, returning
 from ponder.data.signatures import VALUE
-from ponder.errors import PonderError, blame, require_callable, require_flag
+from ponder.errors import PonderError, in_envs, require_callable, require_flag
 from ponder.models.base import OPEN, TERMINATED, Floats, Ints, Positions, Seeds
 from ponder.models.keys import hash_rows
 from ponder.models.learned import LearnedModel
@@ -53,7 +53,7 @@ class EnsembleModel(LearnedModel):
         self.network_signature = DynamicsSignature(self.observation_space, actions.space)
 
     def represent(self, roots: Positions) -> Coroutine[Positions]:
-        n = len(roots.seats)
+        n = len(roots.env_indices)
         states = np.column_stack([roots.observations.reshape(n, -1), np.full(n, _NO_MEMBER)])
         states = states.astype(np.float32)
         return returning(roots._replace(states=states, keys=hash_rows(states)))
@@ -84,7 +84,7 @@ class EnsembleModel(LearnedModel):
             reached[:, :-1] += outcomes[:, :-1]
         if not (finite := np.isfinite(reached).all(axis=1)).all():
             error = PonderError("The learned model diverged to an infinite observation.")
-            raise blame(error, seats[finite.argmin()])
+            raise in_envs(error, seats[finite.argmin()])
 
         step = self._observations(states), actions, self._observations(reached)
         rewards = self._ask("reward_fn", step, seats, outcomes[:, -1].copy())
@@ -98,8 +98,8 @@ class EnsembleModel(LearnedModel):
     def _observations(self, states: NDArray[Any]) -> NDArray[Any]:
         return states[:, :-1].reshape(len(states), *self.network_signature.observation_space.shape)
 
-    def _ask(self, name: str, step: tuple[Any, ...], seats: Ints, learned: Floats) -> Floats:
+    def _ask(self, name: str, step: tuple[Any, ...], env_indices: Ints, learned: Floats) -> Floats:
         if (function := self._given[name]) is None:
             return learned
         column = np.asarray(function(*step)).reshape(-1, 1)
-        return read_output(column, VALUE, seats, name).ravel()
+        return read_output(column, VALUE, env_indices, name).ravel()

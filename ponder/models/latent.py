@@ -29,9 +29,11 @@ class LatentModel(LearnedModel):
         self.observation_space = spaces.Box(0, 1, (latent_size,))
 
     def represent(self, roots: Positions) -> Coroutine[Positions]:
-        inputs = self.network_signature.request(len(roots.seats), observation=roots.observations)
-        latents = (yield from self._predict(inputs, roots.seats))["latent"].astype(np.float32)
-        reached = self._positions(roots.seats, roots.depths, latents, latents, keyed=True)
+        inputs = self.network_signature.request(
+            len(roots.env_indices), observation=roots.observations
+        )
+        latents = (yield from self._predict(inputs, roots.env_indices))["latent"].astype(np.float32)
+        reached = self._positions(roots.env_indices, roots.depths, latents, latents, keyed=True)
         return reached._replace(masks=roots.masks)
 
     def step(

@@ -58,36 +58,36 @@ class LearnedModel(Model):
         self.horizons[seats] = steps_left
         batch = self._stacker.stack([without_info(o, self._real_space) for o in observations])
         roots = self._positions(seats, np.zeros_like(seats), np.empty((len(seats), 0)), batch)
-        for row, (seat, observation) in enumerate(zip(seats, observations, strict=True)):
-            env = self.envs[seat]
-            with errors_of(seat):
+        for row, (index, observation) in enumerate(zip(seats, observations, strict=True)):
+            env = self.envs[index]
+            with errors_of(index):
                 is_real = not isinstance(env, StandInEnv)
-                mask = self._masks[seat].current(observation) if is_real else env.mask
+                mask = self._masks[index].current(observation) if is_real else env.mask
             if mask is not None:
                 roots.masks[row] = mask.ravel()
         yield roots
 
     def _positions(
         self,
-        seats: Ints,
+        env_indices: Ints,
         depths: Ints,
         states: NDArray[Any],
         observations: Any,
         keyed: bool = False,
     ) -> Positions:
         """Make open positions in which every action is legal."""
-        positions = self._blank(seats, depths, states, observations)
+        positions = self._blank(env_indices, depths, states, observations)
         positions.masks.fill(True)
         if keyed:
             positions.keys[:] = hash_rows(states)
         return positions
 
-    def _predict(self, inputs: dict[str, Any], seats: Ints) -> Coroutine[dict[str, Floats]]:
+    def _predict(self, inputs: dict[str, Any], env_indices: Ints) -> Coroutine[dict[str, Floats]]:
         output = yield Request(RequestType.MODEL_PREDICTION, inputs)
         if not isinstance(output, dict) or output.keys() != self._heads.keys():
             raise PonderError(f"The model's network must return a dict of {list(self._heads)}.")
         return {
-            name: read_output(output[name], head, seats, "The model's network")
+            name: read_output(output[name], head, env_indices, "The model's network")
             for name, head in self._heads.items()
         }
 

@@ -12,7 +12,7 @@ from ponder.models.base import Ints, Model, Positions, Seeds
 
 
 class ObservedModel(Model):
-    """Calls `listeners[seat](action, observation, reward, done)` after each step.
+    """Calls `listeners[env_index](action, observation, reward, done)` after each step.
 
     Rollouts go step by step here, so that none of their steps is missed.
     """
@@ -42,8 +42,8 @@ class ObservedModel(Model):
     ) -> Coroutine[Positions]:
         reached = yield from self._model.step(seats, depths, states, actions, seeds, keyed)
         done = self.steps_left(reached) == 0
-        for row, seat in enumerate(seats):
-            self._listeners[seat](
+        for row, index in enumerate(seats):
+            self._listeners[index](
                 self.actions.decode(actions[row].tolist()),
                 nested.take(reached.observations, row),
                 float(reached.rewards[row]),

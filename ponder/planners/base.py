@@ -72,8 +72,8 @@ class Search(abc.ABC):
     """A planner's working memory for the envs of one model.
 
     Attributes:
-        streams: [n_seats] Each seat's random stream.
-        n_passes: How many passes have been run, over all seats.
+        streams: [n_envs] Each env's random stream.
+        n_passes: How many passes have been run, over all envs.
         total_depth: The sum of those passes' depths.
     """
 
@@ -83,20 +83,20 @@ class Search(abc.ABC):
         self.n_passes = 0
         self.total_depth = 0
 
-    def begin_episode(self, seat: int, seed: int) -> None:
-        """Forget a seat's past, and restart its random stream."""
-        self.streams[seat] = seed
+    def begin_episode(self, env_index: int, seed: int) -> None:
+        """Forget an env's past, and restart its random stream."""
+        self.streams[env_index] = seed
 
     @abc.abstractmethod
     def plan(self, roots: Positions, each_pass: PassContext | None = None) -> Coroutine[Decisions]:
-        """Choose an action at each root. Each seat may be there once."""
+        """Choose an action at each root. Each env may be there once."""
 
     def plan_ahead(self, roots: Positions) -> Coroutine[Line]:
         """Plan for a caller who will play every choice, so that the next may follow at once.
 
         A line stops at or before a step that ends its episode, or draws random numbers.
         """
-        return Line(np.ones_like(roots.seats), roots.states, (yield from self.plan(roots)))
+        return Line(np.ones_like(roots.env_indices), roots.states, (yield from self.plan(roots)))
 
     def take_network_use(self) -> tuple[int, float]:
         """Return the rows and seconds that it has spent in the network without yielding."""

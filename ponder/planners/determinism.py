@@ -28,12 +28,12 @@ class DeterminismCheck:
         self._model = model
         self._retries_left = 0 if id(model.envs[0]) in _warned_about else MAX_RETRIES
 
-    def repeat(self, seats: Ints, states: Any, actions: Any) -> Coroutine[None]:
+    def repeat(self, env_indices: Ints, states: Any, actions: Any) -> Coroutine[None]:
         """Check steps that drew in a kernel, which reports too few for one retry of each."""
         if self._retries_left > 0:
-            rows = np.arange(N_REPEATS) * len(seats) // N_REPEATS
+            rows = np.arange(N_REPEATS) * len(env_indices) // N_REPEATS
             seeds = np.array(streams.derive_seeds(self._retries_left, n=N_REPEATS), np.uint64)
-            step = seats[rows], np.zeros_like(rows), states[rows], actions[rows], seeds
+            step = env_indices[rows], np.zeros_like(rows), states[rows], actions[rows], seeds
             yield from self.inspect(step, (yield from self._model.step(*step)))
 
     def inspect(self, step: tuple[Any, ...], reached: Positions) -> Coroutine[None]:
@@ -42,9 +42,9 @@ class DeterminismCheck:
             return
         rows = np.flatnonzero(reached.by_chance)
         self._retries_left -= len(rows)
-        seats, depths, states, actions, seeds = (part[rows] for part in step)
+        indices, depths, states, actions, seeds = (part[rows] for part in step)
         other_seeds = streams.draw_seeds(seeds, np.arange(len(rows)))
-        again = yield from self._model.step(seats, depths, states, actions, other_seeds)
+        again = yield from self._model.step(indices, depths, states, actions, other_seeds)
         first = reached.take(rows)
         seen = [nested.leaves((p.observations, p.rewards, p.status)) for p in (first, again)]
         if not all(map(np.array_equal, *seen)):

@@ -144,7 +144,7 @@ class ValueNetworkNewLeafRater(NewLeafRater):
         for first in range(0, len(pairs[0]), size):
             rows, actions = (column[first : first + size] for column in pairs)
             children = yield from model.step(
-                leaves.seats[rows],
+                leaves.env_indices[rows],
                 leaves.depths[rows],
                 leaves.states[rows],
                 np.ascontiguousarray(actions),
@@ -174,7 +174,7 @@ class QualityNetworkNewLeafRater(NewLeafRater):
     ) -> Coroutine[Ratings]:
         output = yield leaves.observations
         signature = self.network_output(model.actions.n)
-        return Ratings(qualities=read_output(output, signature, leaves.seats))
+        return Ratings(qualities=read_output(output, signature, leaves.env_indices))
 
 
 @gin.configurable
@@ -193,10 +193,10 @@ class PolicyValueNewLeafRater(NewLeafRater):
     ) -> Coroutine[Ratings]:
         output = yield leaves.observations
         signature = self.network_output(model.actions.n)
-        values, logits = read_outputs(output, signature, leaves.seats)
+        values, logits = read_outputs(output, signature, leaves.env_indices)
         return Ratings(values.ravel(), logits=logits)
 
 
 def _values(positions: Positions) -> Coroutine[Floats]:
     output = yield positions.observations
-    return read_output(output, VALUE, positions.seats)[:, 0]
+    return read_output(output, VALUE, positions.env_indices)[:, 0]

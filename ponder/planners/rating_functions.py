@@ -113,7 +113,7 @@ class FunctionRater(NewLeafRater):
         self, leaf: Positions, model: Model, discount: float, seed: int
     ) -> Coroutine[Floats]:
         shape = leaf.masks.shape
-        with errors_of(leaf.seats[0]):
+        with errors_of(leaf.env_indices[0]):
             if model.steps_left(leaf)[0] == 0:
                 if self._is(rate_new_leaves_with_rollouts):
                     return np.zeros(shape)
@@ -136,7 +136,7 @@ class FunctionRater(NewLeafRater):
             if qualities.shape == shape:
                 qualities[~leaf.masks] = 0.0
             signature = TensorSignature(shape[1:])
-            return read_output(qualities, signature, leaf.seats, "rate_new_leaves_fn")
+            return read_output(qualities, signature, leaf.env_indices, "rate_new_leaves_fn")
 
     def _is(self, built_in: RatingFunction) -> bool:
         function = inspect.unwrap(self.function)

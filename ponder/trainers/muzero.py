@@ -14,7 +14,7 @@ from ponder.networks.base import IndependentBatches
 from ponder.networks.world_models.unrolled import Unroll, UnrolledNetwork
 from ponder.streams import derive_seeds
 from ponder.trainers.base import Trainer
-from ponder.trainers.reanalysis import N_SEATS, Reanalyser
+from ponder.trainers.reanalysis import MAX_ROOTS, Reanalyser
 from ponder.trainers.replay import Replay, UniformReplay, make_replay
 from ponder.trainers.td import n_step_rows, n_step_signature
 
@@ -110,8 +110,8 @@ class MuZeroTrainer(Trainer):
 
     def train_epoch(self, network: Any) -> dict[str, float]:
         if self._reanalyser:
-            for start in range(0, self._n_reanalysed, N_SEATS):
-                self._reanalyse(self._reanalyser, min(N_SEATS, self._n_reanalysed - start))
+            for start in range(0, self._n_reanalysed, MAX_ROOTS):
+                self._reanalyse(self._reanalyser, min(MAX_ROOTS, self._n_reanalysed - start))
         if None in self._sources:
             self._target_networks = self._target_networks or [n.clone() for n in self._networks]
             for target, live in zip(self._target_networks, self._networks, strict=True):

@@ -12,7 +12,7 @@ from ponder.errors import PonderError
 from ponder.models.learned import StandInEnv
 from ponder.networks import Network
 
-N_SEATS = 256
+MAX_ROOTS = 256
 
 
 class Reanalyser:
@@ -24,18 +24,18 @@ class Reanalyser:
         agent.callbacks = []
         spaces = signature.observation_space, signature.action_space
         self._group = PlanningGroup(
-            [agent] * N_SEATS, [StandInEnv(*spaces) for _ in range(N_SEATS)]
+            [agent] * MAX_ROOTS, [StandInEnv(*spaces) for _ in range(MAX_ROOTS)]
         )
         self._mask_shape = signature.actions.shape
 
     def search(
         self, observations: Nest, masks: np.ndarray, seeds: np.ndarray, *networks: Network
     ) -> dict[str, np.ndarray]:
-        """Return the stacked `agent_info` of up to N_SEATS states, given both networks."""
+        """Return the stacked `agent_info` of up to MAX_ROOTS states, given both networks."""
         group, requests = self._group, []
-        for seat, seed in enumerate(seeds.tolist()):
-            group.envs[seat].mask = masks[seat].reshape(self._mask_shape)
-            group.search.begin_episode(seat, seed)
-            requests.append(MoveRequest(group, seat, nested.take(observations, seat)))
+        for index, seed in enumerate(seeds.tolist()):
+            group.envs[index].mask = masks[index].reshape(self._mask_shape)
+            group.search.begin_episode(index, seed)
+            requests.append(MoveRequest(group, index, nested.take(observations, index)))
         moves = result_of(group.plan(requests), *networks)
         return nested.stack([agent_info for _, agent_info in moves])

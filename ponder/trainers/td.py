@@ -101,8 +101,8 @@ class TDTrainer(ReplayTrainer):
         self._target_weights = state["target_weights"]
 
     def _examples(self, row: Nest, network: TrainableNetwork) -> tuple[Nest, Nest]:
-        judge = network if self._polyak is None else self._follow(network, self._polyak)
-        later_value = nested.leaves(judge.predict(row["later"]))[0]
+        target = network if self._polyak is None else self._follow(network, self._polyak)
+        later_value = nested.leaves(target.predict(row["later"]))[0]
         labels = [row["rewards"] + row["weight"] * later_value, *row["others"]]
         return row["observation"], nested.rebuild(self.network_signature.output, labels)
 

@@ -52,11 +52,11 @@ def visiting(agent: PlanningAgent, states: Sequence[Any], observation: Any) -> I
     bring back.
     """
     assert agent._group is not None
-    model, seats = agent._group.search.model, np.array([agent._seat])
+    model, indices = agent._group.search.model, np.array([agent._env_index])
     stack = getattr(agent.env, "stack", None)
     if agent._is_learned or (stack and not stack.snapshots[-1].restores_picture):
         states = []
-    with model.imagine(seats, [observation], [NO_LIMIT]) as root:
+    with model.imagine(indices, [observation], [NO_LIMIT]) as root:
         yield (model.lend(root._replace(states=object_array([state])), 0, 0) for state in states)
 
 

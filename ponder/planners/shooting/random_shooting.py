@@ -125,7 +125,7 @@ class ShootingSearch(Search):
         if bandit and planner.rollout_policy:
             priors = yield from self._probabilities(roots)
         # A random order of the actions settles every tie.
-        draws = draw_uniforms(self.streams, roots.seats.repeat(n_actions))
+        draws = draw_uniforms(self.streams, roots.env_indices.repeat(n_actions))
         orders = np.where(roots.masks, draws.reshape(n, -1), np.inf).argsort(axis=1)
         n_legal = roots.masks.sum(axis=1)
 
@@ -162,8 +162,8 @@ class ShootingSearch(Search):
 
     def _plan_continuous(self, roots: Positions, each_pass: PassContext) -> Coroutine[Decisions]:
         """No two rollouts share a first action, so the best one's is played."""
-        n, n_each = len(roots.seats), self._planner.n_rollouts
-        firsts = self.model.actions.draw(self.streams, roots.seats.repeat(n_each), None)
+        n, n_each = len(roots.env_indices), self._planner.n_rollouts
+        firsts = self.model.actions.draw(self.streams, roots.env_indices.repeat(n_each), None)
         firsts = firsts.reshape(n, n_each, -1)
         with each_pass():
             returns = yield from self._roll_out(roots, firsts)
@@ -179,13 +179,13 @@ class ShootingSearch(Search):
             firsts[:, :, None],
             planner.rollout_time_limit,
             planner.discount,
-            draw_seeds(self.streams, roots.seats.repeat(firsts.shape[1])),
+            draw_seeds(self.streams, roots.env_indices.repeat(firsts.shape[1])),
             self._policy if planner.rollout_policy else None,
             self._values if planner.bootstrap else None,
         )
 
-    def _values(self, observations: Any, seats: Ints) -> Coroutine[Floats]:
-        return (yield from self._predict(observations, seats))[0][:, 0]
+    def _values(self, observations: Any, env_indices: Ints) -> Coroutine[Floats]:
+        return (yield from self._predict(observations, env_indices))[0][:, 0]
 
     def _aggregate(self, firsts: Ints, returns: Floats, counts: Floats, qualities: Floats) -> None:
         """Bring one root's `counts` and `qualities` [n_actions] up to date with its rollouts."""
@@ -208,18 +208,18 @@ class ShootingSearch(Search):
             logits = read_output(
                 np.asarray(policy(positions.observations)),
                 logits_signature(self.model.actions.n),
-                positions.seats,
+                positions.env_indices,
                 "rollout_policy",
             )
         else:
-            *_, logits = yield from self._predict(positions.observations, positions.seats)
+            *_, logits = yield from self._predict(positions.observations, positions.env_indices)
         return action_probabilities(logits, positions.masks)
 
-    def _predict(self, observations: Any, seats: Ints) -> Coroutine[list[Floats]]:
+    def _predict(self, observations: Any, env_indices: Ints) -> Coroutine[list[Floats]]:
         output = yield observations
         if len(self._heads) == 1:
-            return [read_output(output, self._heads[0], seats)]
-        return read_outputs(output, self._heads, seats)
+            return [read_output(output, self._heads[0], env_indices)]
+        return read_outputs(output, self._heads, env_indices)
 
 
 def _rounds(n_rollouts: int) -> Iterator[tuple[int, int]]:

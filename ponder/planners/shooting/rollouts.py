@@ -11,7 +11,7 @@ from ponder.data.requests import Coroutine
 from ponder.data.signatures import VALUE
 from ponder.models.base import Floats, Ints, Model, Policy, Positions, Seeds
 
-# From a batch of observations and their seats to values, [n].
+# From a batch of observations and their envs' indices to values, [n].
 ValueFunction = Callable[[Any, Ints], Coroutine[Floats]]
 
 
@@ -36,11 +36,13 @@ def rollout_returns(
         roots, rows, flat, length, discount, seeds, policy, observe=value_of is not None
     )
     if value_of and (alive := weights != 0).any():
-        values = yield from value_of(nested.take(observations, alive), roots.seats[rows[alive]])
+        values = yield from value_of(
+            nested.take(observations, alive), roots.env_indices[rows[alive]]
+        )
         returns[alive] += weights[alive] * values
     return returns.reshape(n_roots, n_each)
 
 
-def network_values(observations: Any, seats: Ints) -> Coroutine[Floats]:
+def network_values(observations: Any, env_indices: Ints) -> Coroutine[Floats]:
     """Ask a network whose one output is a value."""
-    return read_output((yield observations), VALUE, seats)[:, 0]
+    return read_output((yield observations), VALUE, env_indices)[:, 0]

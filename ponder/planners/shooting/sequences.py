@@ -93,7 +93,7 @@ class SequencePlanner(Planner):
 
 
 class _Optimiser:
-    """One seat's state. Everything random in it follows from that seat's seed."""
+    """One env's state. Everything random in it follows from that env's seed."""
 
     def __init__(self, planner: SequencePlanner, actions: Actions, seed: int) -> None:
         self._planner, self._rng = planner, np.random.default_rng(seed)
@@ -160,7 +160,7 @@ class _Optimiser:
 
 
 class SequenceSearch(Search):
-    """Rolls out every seat's proposals in one batch. An iteration is a pass."""
+    """Rolls out every env's proposals in one batch. An iteration is a pass."""
 
     def __init__(self, planner: SequencePlanner, model: Model) -> None:
         super().__init__(model)
@@ -173,18 +173,18 @@ class SequenceSearch(Search):
         self._planner = planner
         self._optimisers: dict[int, _Optimiser] = {}
 
-    def begin_episode(self, seat: int, seed: int) -> None:
-        super().begin_episode(seat, seed)
-        self._optimisers.pop(seat, None)
+    def begin_episode(self, env_index: int, seed: int) -> None:
+        super().begin_episode(env_index, seed)
+        self._optimisers.pop(env_index, None)
 
     def plan(self, roots: Positions, each_pass: PassContext | None = None) -> Coroutine[Decisions]:
-        planner, seats = self._planner, roots.seats.tolist()
-        for seat, mask in zip(seats, roots.masks, strict=True):
-            if seat not in self._optimisers or not planner.warm_start:
-                (seed,) = draw_seeds(self.streams, np.array([seat])).tolist()
-                self._optimisers[seat] = _Optimiser(planner, self.model.actions, seed)
-            self._optimisers[seat].begin_move(mask)
-        optimisers = [self._optimisers[seat] for seat in seats]
+        planner, indices = self._planner, roots.env_indices.tolist()
+        for index, mask in zip(indices, roots.masks, strict=True):
+            if index not in self._optimisers or not planner.warm_start:
+                (seed,) = draw_seeds(self.streams, np.array([index])).tolist()
+                self._optimisers[index] = _Optimiser(planner, self.model.actions, seed)
+            self._optimisers[index].begin_move(mask)
+        optimisers = [self._optimisers[index] for index in indices]
         for iteration in range(planner.n_iterations):
             plans = np.stack([each.propose(planner.population(iteration)) for each in optimisers])
             with (each_pass or contextlib.nullcontext)():
@@ -198,7 +198,7 @@ class SequenceSearch(Search):
         """Average over particles. All plans meet the same luck, which sharpens their ranking."""
         planner, (n_roots, n_plans) = self._planner, plans.shape[:2]
         n_particles = planner.n_particles
-        seeds = draw_seeds(self.streams, roots.seats.repeat(n_particles)).reshape(n_roots, -1)
+        seeds = draw_seeds(self.streams, roots.env_indices.repeat(n_particles)).reshape(n_roots, -1)
         returns = yield from rollout_returns(
             self.model,
             roots,

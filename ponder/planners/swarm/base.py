@@ -21,7 +21,7 @@ from ponder.planners.swarm.progress import progress_bar
 from ponder.planners.swarm.walkers import Walkers
 from ponder.streams import derive_seeds, draw_seeds
 
-_SEAT = np.zeros(1, np.int64)
+_ONLY_ENV = np.zeros(1, np.int64)
 
 
 class BaseSwarm(abc.ABC):
@@ -97,7 +97,7 @@ class BaseSwarm(abc.ABC):
         rows: Any = slice(None) if n_steps.all() else np.flatnonzero(n_steps)
         tags["actions"][rows] = actions = actions[rows]
         # Mixed with the old id, so that swarms of one seed share an id only with its past.
-        draws = draw_seeds(self._streams, moved.seats[rows]).view(np.int64)
+        draws = draw_seeds(self._streams, moved.env_indices[rows]).view(np.int64)
         tags["id_walkers"][rows] = (3 * tags["id_walkers"][rows] + draws) & (2**63 - 1)
         if walkers.ancestry:
             tags["nodes"][rows] = walkers.ancestry.add(tags["nodes"][rows], actions, n_steps[rows])
@@ -158,7 +158,7 @@ class BaseSwarm(abc.ABC):
             return nested.concatenate([earlier, record]).take(sources)
         scores = self.walkers.scores(now.cum_rewards)[None]
         (sources,) = self._rule.sources(
-            scores, now.alive[None], now.observs, self._signature, self._streams, _SEAT
+            scores, now.alive[None], now.observs, self._signature, self._streams, _ONLY_ENV
         )
         if record is not None and new_best is not None:
             sources[-1] = new_best

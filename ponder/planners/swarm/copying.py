@@ -34,7 +34,7 @@ class CopyingRule:
         observs: Nest,
         signature: Nest,
         streams: Seeds,
-        seats: Ints,
+        env_indices: Ints,
     ) -> Ints:
         """Return the walker that each becomes: itself, or a living companion.
 
@@ -42,12 +42,12 @@ class CopyingRule:
             scores: Higher is better.
             alive: Each swarm must have a living walker.
             observs: A nest of [n_swarms × n_walkers, ...], which `signature` describes.
-            seats: [n_swarms] Each swarm's index into `streams`.
+            env_indices: [n_swarms] Each swarm's index into `streams`.
         """
         partners, companions = draws = np.empty((2, *alive.shape), np.int64)
-        _draw_living(alive, streams, seats, np.empty(alive.shape[1], np.int64), draws)
+        _draw_living(alive, streams, env_indices, np.empty(alive.shape[1], np.int64), draws)
         gaps = distances(observs, partners.ravel(), signature).reshape(alive.shape)
-        uniforms = draw_uniforms(streams, seats.repeat(alive.shape[1])).reshape(alive.shape)
+        uniforms = draw_uniforms(streams, env_indices.repeat(alive.shape[1])).reshape(alive.shape)
         copies = self.will_copy(scores, gaps, alive, companions, uniforms)
         return np.where(copies, companions, np.arange(alive.size).reshape(alive.shape))
 
@@ -106,11 +106,13 @@ def _add_squares(rows: NDArray[Any], partners: Ints, weight: float, squares: Flo
 
 
 @kernel
-def _draw_living(alive: Flags, streams: Seeds, seats: Ints, living: Ints, draws: Ints) -> None:
+def _draw_living(
+    alive: Flags, streams: Seeds, env_indices: Ints, living: Ints, draws: Ints
+) -> None:
     """Fill `draws` [n_draws, n_swarms, n_walkers]. `living` buffers one swarm's indices."""
     n_walkers = alive.shape[1]
     for swarm in range(len(alive)):
-        stream, n_living = streams[seats[swarm] : seats[swarm] + 1], 0
+        stream, n_living = streams[env_indices[swarm] : env_indices[swarm] + 1], 0
         for walker in range(n_walkers):
             living[n_living] = swarm * n_walkers + walker
             n_living += alive[swarm, walker]

@@ -63,35 +63,35 @@ class SwarmSearch(Search):
                 walkers, actions, _ = yield from walk(self.model, walkers, self.streams, *settings)
             if epoch == 0:
                 first_actions, founders = actions, np.arange(len(actions))
-            sources = self._sources(walkers, roots.seats)
+            sources = self._sources(walkers, roots.env_indices)
             walkers, founders = walkers.take(sources), founders[sources]
 
-        returns = walkers.cum_rewards.reshape(len(roots.seats), -1)
+        returns = walkers.cum_rewards.reshape(len(roots.env_indices), -1)
         if self.model.actions.is_continuous:
             # No two walkers began alike, so each founder's action is a candidate.
             ballots = founders.reshape(returns.shape) % planner.n_walkers
-            winners, info = self._vote(ballots, planner.n_walkers, returns, roots.seats)
+            winners, info = self._vote(ballots, planner.n_walkers, returns, roots.env_indices)
             chosen = first_actions[np.arange(len(winners)) * planner.n_walkers + winners]
             return Decisions(chosen, {"value": info["value"]})
         ballots = first_actions[founders].reshape(returns.shape)
-        return Decisions(*self._vote(ballots, self.model.actions.n, returns, roots.seats))
+        return Decisions(*self._vote(ballots, self.model.actions.n, returns, roots.env_indices))
 
-    def _sources(self, walkers: Population, seats: Ints) -> Ints:
-        scores = walkers.cum_rewards.reshape(len(seats), -1)
+    def _sources(self, walkers: Population, env_indices: Ints) -> Ints:
+        scores = walkers.cum_rewards.reshape(len(env_indices), -1)
         alive = walkers.alive.reshape(scores.shape)
         # Where all are dead they go on copying each other, so that the best ending wins.
         alive = alive | ~alive.any(axis=1, keepdims=True)
         sources = self._planner.rule.sources(
-            scores, alive, walkers.observs, self._signature, self.streams, seats
+            scores, alive, walkers.observs, self._signature, self.streams, env_indices
         )
         if self._planner.keep_best:
             # This epoch's best. Where steps cost, an older one would win by being short.
             leaders = np.where(alive, scores, -np.inf).argmax(axis=1)
-            sources[:, -1] = np.arange(len(seats)) * scores.shape[1] + leaders
+            sources[:, -1] = np.arange(len(env_indices)) * scores.shape[1] + leaders
         return sources.ravel()
 
     def _vote(
-        self, ballots: Ints, n_choices: int, returns: Floats, seats: Ints
+        self, ballots: Ints, n_choices: int, returns: Floats, env_indices: Ints
     ) -> tuple[Ints, dict[str, Floats]]:
         """Find each row's commonest choice. Ties go to the higher return, and then by lot."""
         n, n_walkers = ballots.shape
@@ -102,7 +102,7 @@ class SwarmSearch(Search):
         )
         means = totals / np.maximum(counts, 1)
         worst = np.where(counts > 0, means, np.inf).min(axis=1, keepdims=True)
-        lots = draw_uniforms(self.streams, seats.repeat(n_choices)).reshape(n, -1)
+        lots = draw_uniforms(self.streams, env_indices.repeat(n_choices)).reshape(n, -1)
         winners = np.lexsort((lots, means, counts))[:, -1].copy()
         return winners, {
             "value": means[np.arange(n), winners],

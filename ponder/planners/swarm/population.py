@@ -25,7 +25,7 @@ class Population(NamedTuple):
         tags: Further columns, which a copy inherits.
     """
 
-    seats: Ints
+    env_indices: Ints
     depths: Ints
     states: NDArray[Any]
     observs: Nest
@@ -38,7 +38,7 @@ class Population(NamedTuple):
     @classmethod
     def at(cls, roots: Positions, n_each: int) -> "Population":
         """Put `n_each` walkers at each root, side by side."""
-        n = len(roots.seats)
+        n = len(roots.env_indices)
         one_each = cls(*roots[:5], np.zeros(n), np.ones(n, bool), np.ones(n, bool), {})
         return one_each.take(np.arange(n).repeat(n_each))
 
@@ -72,7 +72,7 @@ def walk(
     """Have each moving walker draw a legal action, and hold it while it stays legal.
 
     Args:
-        streams: [n_seats]
+        streams: [n_envs]
     """
     n = len(walkers.alive)
     actions, n_steps = model.actions.blank(n), np.zeros(n, np.int64)
@@ -86,11 +86,11 @@ def walk(
             rows, stay, go = everyone[rows], np.flatnonzero(~going), np.flatnonzero(going)
             stopped.append((rows[stay], walkers.take(stay)))
             rows, walkers = rows[go], walkers.take(go)
-        seats = walkers.seats
+        indices = walkers.env_indices
         if step == 0:
-            actions[rows] = model.actions.draw(streams, seats, walkers.masks)
-        held, seeds = actions[rows], draw_seeds(streams, seats)
-        reached = yield from model.step(seats, walkers.depths, walkers.states, held, seeds)
+            actions[rows] = model.actions.draw(streams, indices, walkers.masks)
+        held, seeds = actions[rows], draw_seeds(streams, indices)
+        reached = yield from model.step(indices, walkers.depths, walkers.states, held, seeds)
         n_steps[rows] += 1
 
         in_time = model.steps_left(reached) > 0

@@ -49,7 +49,7 @@ class CpuEngine:
             self._params = task.world.params
             example = task, 0, 0, *self._scratch_of(0)
             self._search = specialised(self._kernel, example, self._params, self._layout)
-        n, start = len(task.seats), time.perf_counter()
+        n, start = len(task.env_indices), time.perf_counter()
         seconds_a_row = self._seconds_a_move * task.max_moves
         n_worthwhile = int(n * seconds_a_row / LEAST_SECONDS_A_THREAD)
         self.overlap = n_threads = max(1, min(self._max_threads, n, n_worthwhile))
@@ -70,7 +70,7 @@ class CpuEngine:
         seconds = max(time.perf_counter() - start, 1e-6) * n_threads
         self._seconds_a_move = seconds / (n * task.max_moves)
 
-    def fetch_trees(self, seats: list[int]) -> None:
+    def fetch_trees(self, env_indices: list[int]) -> None:
         """Do nothing: the trees are where they belong."""
 
 

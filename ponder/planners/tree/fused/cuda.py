@@ -56,7 +56,7 @@ class CudaEngine:
         ours, theirs = self._host.forest, self._trees.forest
         theirs.headers.copy_to_device(ours.headers)
         theirs.streams.copy_to_device(ours.streams)
-        given = task.world, task.seats, task.roots, task.horizons, task.max_moves
+        given = task.world, task.env_indices, task.roots, task.horizons, task.max_moves
         world, *roots = _each_array(cuda.to_device, given)
         results = task.states, task.drawn_states, task.choices, task.reports
         filled = _each_array(cuda.device_array_like, results)
@@ -66,13 +66,13 @@ class CudaEngine:
         for source, target in zip(sources, targets, strict=True):
             source.copy_to_host(target)
 
-    def fetch_trees(self, seats: list[int]) -> None:
-        """Copy these seats' trees to the host."""
-        for seat in seats:
+    def fetch_trees(self, env_indices: list[int]) -> None:
+        """Copy these envs' trees to the host."""
+        for index in env_indices:
             for name in ("nodes", "edges", "outcomes"):
-                target = getattr(self._host.forest, name)[seat]
-                getattr(self._trees.forest, name)[seat].copy_to_host(target)
-            self._trees.states[seat].copy_to_host(self._host.states[seat])
+                target = getattr(self._host.forest, name)[index]
+                getattr(self._trees.forest, name)[index].copy_to_host(target)
+            self._trees.states[index].copy_to_host(self._host.states[index])
 
     def _allocate(self, trees: Trees) -> None:
         spares = self._new_spares(len(trees.states))

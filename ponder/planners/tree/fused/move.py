@@ -40,11 +40,11 @@ def moves_kernel(
         spare, origins = tree_at(spares.forest, spare_row, 0), spares.origins[spare_row]
         state, stream = work.state, work.streams[2:]
         for row in range(first, stop):
-            forest, seat, report = task.trees.forest, task.seats[row], work.report[0]
-            work.header[0], work.streams[3] = forest.headers[seat], forest.streams[seat]
+            forest, index, report = task.trees.forest, task.env_indices[row], work.report[0]
+            work.header[0], work.streams[3] = forest.headers[index], forest.streams[index]
             tree, states, header = (
-                _tree_in(forest, seat, work),
-                task.trees.states[seat],
+                _tree_in(forest, index, work),
+                task.trees.states[index],
                 work.header[0],
             )
             report.fault = report.n_moves = report.n_rows = report.total_depth = report.drew = 0
@@ -78,22 +78,22 @@ def moves_kernel(
                 stream[0] = 0
                 if take(state, number, work.point, world.params, stream)[1] or stream[0]:
                     break
-            forest.headers[seat], forest.streams[seat] = header, work.streams[3]
+            forest.headers[index], forest.streams[index] = header, work.streams[3]
             task.reports[row] = report
 
     return kernel(search_moves, layout)
 
 
 @accessor
-def _tree_in(forest: Forest, seat: int, work: Work) -> Tree:
+def _tree_in(forest: Forest, env_index: int, work: Work) -> Tree:
     return Tree(
         work.header[0],
-        forest.nodes[seat],
-        forest.edges[seat],
-        forest.outcomes[seat],
+        forest.nodes[env_index],
+        forest.edges[env_index],
+        forest.outcomes[env_index],
         work.descent[0],
-        forest.paths[seat, 0],
-        forest.tables[seat],
+        forest.paths[env_index, 0],
+        forest.tables[env_index],
         work.streams[3:],
         forest.settings[0],
     )

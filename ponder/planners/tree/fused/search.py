@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ponder.data.requests import Coroutine
-from ponder.errors import PonderError, blame
+from ponder.errors import PonderError, in_envs
 from ponder.models.base import Positions, env_fault
 from ponder.networks.inference import dense_model_of
 from ponder.planners.base import Decisions, Line, PassContext
@@ -151,12 +151,12 @@ class FusedSearch(TreeSearch):
             )
         return self._engine
 
-    def _error(self, fault: int, seat: int) -> BaseException:
+    def _error(self, fault: int, env_index: int) -> BaseException:
         if fault == tasks.BAD_ENV:
-            return env_fault("NaN or an infinite reward", seat)
+            return env_fault("NaN or an infinite reward", env_index)
         if fault == tasks.STRAY_LABEL:
-            return env_fault(f"an observation outside {self.model.observation_space}", seat)
-        return blame(PonderError("The network returned NaN or an infinite value."), seat)
+            return env_fault(f"an observation outside {self.model.observation_space}", env_index)
+        return in_envs(PonderError("The network returned NaN or an infinite value."), env_index)
 
 
 def _column_totals(reports: np.ndarray) -> dict[str, int]:

@@ -56,7 +56,7 @@ class Task(NamedTuple):
 
     world: World
     trees: Trees
-    seats: Ints  # [n]
+    env_indices: Ints  # [n]
     roots: NDArray[Any]  # [n, state_size]
     horizons: Ints  # [n]
     max_moves: int
