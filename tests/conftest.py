@@ -1,3 +1,4 @@
+import gc
 import os
 
 import gin
@@ -8,6 +9,9 @@ from hypothesis import settings
 os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")
 # Runs in this process then round as those of the command do.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+
+# Numba and Keras make millions of objects, and the collector would take much of the time.
+gc.set_threshold(100_000, 50, 100)
 
 # Seeded, and with no deadline: a first call may have to compile.
 settings.register_profile("ponder", derandomize=True, deadline=None, max_examples=40)

@@ -210,3 +210,17 @@ def test_compiling_is_announced_once_and_only_when_it_happens(tmp_path):
     )
     assert run_python("main.py").splitlines() == [NOTICE, "2 3.0"]
     assert run_python("main.py").splitlines() == ["2 3.0"]
+
+
+def test_the_cache_survives_a_renamed_module(tmp_path):
+    (tmp_path / "main.py").write_text(
+        "import importlib, sys\n"
+        "from ponder._jit import kernel\n"
+        "pair = importlib.import_module(sys.argv[1]).Pair(1, 2)\n"
+        "print(kernel(lambda pair: pair.b)(pair))\n"
+    )
+    module = tmp_path / "old.py"
+    module.write_text("import collections\nPair = collections.namedtuple('Pair', 'a b')\n")
+    assert run_python("main.py", "old") == "2\n"
+    module.rename("new.py")
+    assert run_python("main.py", "new") == "2\n"

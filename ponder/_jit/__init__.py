@@ -108,7 +108,10 @@ class _ReachableCodeCache(FunctionCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         with self._lock():
-            loaded = super().load_overload(sig, target_context)
+            try:
+                loaded = super().load_overload(sig, target_context)
+            except (ImportError, AttributeError):  # An entry names a class that has since moved.
+                loaded = self.flush()
         if loaded is None:
             note_compilation()
         return loaded
