@@ -1,23 +1,27 @@
 """What an env's wrappers carry from one episode to the next, such as running statistics.
 
-A wrapper's `RunningMeanStd` attributes are found by themselves. A wrapper or an env that keeps
-anything else defines `get_lasting_state()` and `set_lasting_state(state)`.
+A wrapper's `RunningMeanStd` attributes are found by themselves, also in an env that another
+holds as an attribute. A wrapper or an env that keeps anything else defines
+`get_lasting_state()` and `set_lasting_state(state)`.
 """
 
 import collections
 import copy
 import dataclasses
 import functools
+import itertools
 import json
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from ponder.data.json_values import from_json, to_json
+from ponder.envs.compiled import CompiledEnv
 from ponder.envs.layers import layers_of
 from ponder.errors import PonderError, PonderWarning
 
@@ -72,12 +76,17 @@ class WrapperStates:
         """
         self.warn_of_missing(_get_state(env))
         for name, layer in _named_layers(env):
-            if name in self._pooled:
-                # A factory may share one statistic among envs, those in training included.
-                vars(layer).update(copy.deepcopy(_statistics(layer)))
-                _set_state(layer, copy.deepcopy(self._pooled[name]))
-                if "_update_running_mean" in vars(layer):
-                    layer._update_running_mean = False
+            if name not in self._pooled:
+                continue
+            # A factory may share one statistic among envs, those in training included.
+            vars(layer).update(copy.deepcopy(_statistics(layer)))
+            if not _fits(self._pooled[name]["statistics"], _statistics(layer)):
+                message = f"{name} has another size than in training, so it starts afresh."
+                warnings.warn(message, PonderWarning, stacklevel=1)
+                continue
+            _set_state(layer, copy.deepcopy(self._pooled[name]))
+            if "_update_running_mean" in vars(layer):
+                layer._update_running_mean = False
 
     def warn_of_missing(self, names: Iterable[str]) -> None:
         """Report the layers that have to start afresh, because their state is not here."""
@@ -101,20 +110,48 @@ class WrapperStates:
 def _named_layers(env: Any) -> Iterator[tuple[str, Any]]:
     """Name layers by class, not by depth: an evaluation env may have other wrappers."""
     seen: collections.Counter[str] = collections.Counter()
-    for layer in reversed(layers_of(env)):
+    layers = layers_of(env)[::-1]
+    known = set(map(id, layers))
+    for layer in layers:  # The list grows by the layers of the envs that these hold.
+        for held in _held_envs(layer):
+            layers += [part for part in layers_of(held)[::-1] if id(part) not in known]
+            known.update(map(id, layers))
         seen[name := type(layer).__name__] += 1
         yield name if seen[name] == 1 else f"{name} {seen[name]}", layer
 
 
+def _held_envs(layer: Any) -> Iterator[gymnasium.Env]:
+    """List the envs among a layer's attributes, alone or in a list, tuple or dict of envs."""
+    for value in getattr(layer, "__dict__", {}).values():
+        if isinstance(value, gymnasium.Env):
+            yield value
+        elif type(value) in (list, tuple, dict):
+            parts = value.values() if type(value) is dict else value
+            yield from itertools.takewhile(lambda part: isinstance(part, gymnasium.Env), parts)
+
+
 def _statistics(layer: Any) -> dict[str, Any]:
     # Gymnasium, gym and Stable-Baselines3 each have a class of this name, with the same fields.
-    attributes = getattr(layer, "__dict__", {}).items()
-    return {key: value for key, value in attributes if type(value).__name__ == "RunningMeanStd"}
+    return {
+        key: value
+        for key, value in getattr(layer, "__dict__", {}).items()
+        if type(value).__name__ == "RunningMeanStd"
+        and all(hasattr(value, field) for field in ("mean", "var", "count"))
+    }
+
+
+def _fits(moments: dict[str, Any], statistics: dict[str, Any]) -> bool:
+    """Compare shapes. A statistic that is still a scalar takes that of its first sample."""
+    return all(
+        np.shape(statistics[key].mean) in ((), np.shape(moments[key][0]))
+        for key in moments.keys() & statistics.keys()
+    )
 
 
 def _get_state(env: Any) -> dict[str, Any]:
-    if not hasattr(env, "env") and not hasattr(type(env), "get_lasting_state"):
-        return {}  # A stepper may have a million bare envs.
+    is_bare = not hasattr(env, "env") and not hasattr(type(env), "get_lasting_state")
+    if is_bare and (CompiledEnv in type(env).__mro__ or not list(_held_envs(env))):
+        return {}  # A stepper may have a million bare envs, so compiled ones are not searched.
     states: dict[str, Any] = {}
     for name, layer in _named_layers(env):
         state: dict[str, Any] = {}
