@@ -130,6 +130,9 @@ GAPS = (
     *("#" * 80 + "\n", "Comment:\nnever closed\n", "; #####\n; #@$.#\n; #####\n"),
     f"\tComment: a sketch\n{SECOND}\n\tComment-End:\n",
     "\n############\n# Costs $5 #\n############\n\n",
+    *("## Bob\n", "# $5\n", "# 1+\n", "Comment: one line\n"),
+    *("Comments:\nwords\nComment-End:\n", "Comment\nwords\nComment_End\n"),
+    *("\n#########\n# *** * #\n#########\n\n", "\n###\n#*#\n###\n\n"),
     *(f"\n{banner}\n" for banner in BANNERS),
 )
 
@@ -219,6 +222,8 @@ def test_a_slip_in_a_level_is_refused_or_harmless(random):
         ("### 12 ###\n5#2 \n#@$.#2 \n(5#)", SECOND),
         ("### 12 ###\n6#\n#@$.2#\n6#", "######\n#@$.##\n######"),
         (" #\n#.#\n#$#\n#@#\n #", "###\n#.#\n#$#\n#@#\n###"),
+        *((f"{title}\n{SECOND}\n{title}", SECOND) for title in ("## Bob ##", "# $5", "# 1+")),
+        (f"Comment: one line\n\n{SECOND}\nComments:\nwords\nComment-End:", SECOND),
         (f"\ufeff; one\n\ufeff{SECOND}\x1a", SECOND),
     ],
 )
@@ -254,7 +259,7 @@ def test_a_folder_is_read_in_order_and_levels_are_padded_and_picked():
     ("level", "line", "cause"),
     [
         ("#####\n# $.#\n#####", 5, "0 players"),
-        ("#####\n# * #\n#####", 5, "0 players"),
+        ("#####\n# . #\n#####", 5, "0 players"),
         ("5#|#-2.#|5#", 5, "0 players"),
         ("#####\n#@$.\n#####", 6, "wall is open"),
         ("#####\n#@ x#\n#$.x#\n#####", 6, "unknown character 'x'"),

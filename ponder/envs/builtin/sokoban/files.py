@@ -19,7 +19,11 @@ _TAB_WIDTHS = (8, 4, 2)
 _INVISIBLE = re.compile("[\ufeff\f\x1a\u200b]")
 _OTHER_SPACES = re.compile(r"[^\S\t\n ]")
 _COMMENT = re.compile(r";|//|::|^\s*%")
-_COMMENT_BLOCK = re.compile(r"\s*comment(?:([-_ ]?end)|\s*:)", re.I)
+_COMMENT_BLOCK = re.compile(
+    r"\s*comments?(?:([-_ ]?end)|(?:[-_ ]?(?:start|begin))?\s*(?::|$))", re.I
+)
+# Were this a row, its slip would be the missing wall, and its player would be intact.
+_HEADING = re.compile(r"\s*#+ [^#|@+pP]*")
 _ROW = re.compile(rf"(?=.*#)(?:[0-9]*+[{CELLS}\t(]|[|)])++")
 _UNKNOWN = re.compile(rf"[^{CELLS}\t0-9()|]")
 _LAST_SPACES = re.compile(r"(?<=#)[0-9]++ ++$")
@@ -199,7 +203,11 @@ def _is_mostly_cells(line: str) -> bool:
 
 def _refuse_spoilt_level(walled: list[Line], spoilt: dict[int, str]) -> None:
     """A level whose player and boxes are all in spoilt rows would otherwise pass for text."""
-    cells = "".join(filter(_is_mostly_cells, spoilt.values()))
+    # A level's first and last rows hold no pieces, so those lines may be titles.
+    inner = (line for n, line in spoilt.items() if walled[0][0] < n < walled[-1][0] or "|" in line)
+    cells = "".join(
+        line for line in inner if _is_mostly_cells(line) and not _HEADING.fullmatch(line)
+    )
     # Among words, it takes more to tell a level from a banner. One slip may have hit a piece.
     is_words = len(_UNKNOWN.findall(cells)) > len(spoilt)
     pieces = ("[@+]", "[$*]") if is_words else ("[@+$*pPbB]", "[@+$*.B]")

@@ -26,8 +26,8 @@ _UNKNOWN = re.compile(f"[^{CELLS}]")
 _PIECE = re.compile(r"[$@+pPb]")
 _PACKING = re.compile(r"[\d()]")
 _RUN = re.compile(r"(\d*)(\D)")
-# A comment that happens to be spelt in cells: "#", "#-----", "# 2." or "#+++".
-_REMARK = re.compile(r" *#(?:[^#|$@+pPb\d]*| [^#|$@+pPb]*| *([$@+pPb])\1*|\d+\.)")
+# A comment that happens to be spelt in cells: "#", "#-----", "# 2.", "# 1+" or "#+++".
+_REMARK = re.compile(r" *#(?:[^#|$@+pPb\d]*| [^#|$@+pPb]*| *(?:\d[\d.\- ]*)?([$@+pPb])\1*|\d+\.)")
 # A number that is no run length: one set off by spaces, or 1.
 _NUMBER = re.compile(r" \d[\d.\-]* |(?<!\d)1(?!\d)")
 # Such a row is never a title, which spares most levels the search for their rooms.
@@ -165,10 +165,9 @@ def _rooms(rows: list[_Row], players: list[int]) -> Iterator[range]:
 
 
 def _is_level(rows: list[_Row]) -> bool:
-    """A banner has no player, no box, and no goal between its walls."""
+    """A banner has no player, no loose box, and no empty goal between its walls."""
     return any(_PIECE.search(row.cells) for row in rows) or any(
-        re.search(r"[.*]", row.cells[row.cells.find("#") : row.cells.rfind("#")])
-        for row in rows[1:-1]
+        "." in row.cells[row.cells.find("#") : row.cells.rfind("#")] for row in rows[1:-1]
     )
 
 
