@@ -29,7 +29,8 @@ _UNSEEN = (
 class MaskReader:
     """Finds the masks of a stack of layers, in `action_masks`, `info` and `Dict` observations.
 
-    A wrapper's `action_masks` overrides the other sources. Otherwise they must agree.
+    A wrapper's `action_masks` overrides the other sources, and the env's own must agree with
+    `info`. The observation is the last resort, since it may be delayed or recoded for a network.
 
     Attributes:
         hook: The env's own `action_masks`, if it has one.
@@ -116,10 +117,16 @@ class MaskReader:
         found = []
         if self.hook and (given := self.hook()) is not None:
             found.append((_HOOK, given))
+        is_stated = found and self._hook_can_mask
         if not self.is_overridden:
             if reported is not None and self.witness:
                 found.append((_INFO, reported))
-            if self._is_observed and observation is not None and _KEY in observation:
+            elif (
+                self._is_observed
+                and not is_stated
+                and observation is not None
+                and _KEY in observation
+            ):
                 found.append((_OBSERVATION, observation[_KEY]))
         return found
 

@@ -123,3 +123,13 @@ def test_large_states_are_checked_at_intervals_that_grow_across_batches(monkeypa
             stepper.run_episode_batch(None)
             counts.append(len(sealed))
     assert counts == [5, 6, 6, 7, 7, 7, 7, 8]  # Moves 1 to 4, 8, 16, 32 and 64.
+
+
+@pytest.mark.parametrize("link", [tuple, list])
+def test_a_state_may_hold_a_long_chain_of_its_parents(link):
+    chain = None
+    for n in range(2000):
+        chain = link((n, chain))
+    env = Line(5, ballast=chain)
+    env.state_key = lambda: (env.x, len(env.coins))
+    assert solve(SHOOTING(), env).return_ == 1

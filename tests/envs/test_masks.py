@@ -196,8 +196,8 @@ def test_a_learned_model_starts_from_the_mask_in_the_observation():
 
 
 def test_check_env_names_the_sources():
-    finding = dict(describe(Turning("info", "observation")))["action masks"]
-    assert 'from info["action_mask"] and observation["action_mask"]; 1 of 3' in finding
+    finding = dict(describe(Turning("method", "info")))["action masks"]
+    assert 'from action_masks() and info["action_mask"]; 1 of 3' in finding
 
 
 def test_a_state_keeps_component_masks_that_the_env_refills():
@@ -215,8 +215,15 @@ def test_a_state_keeps_component_masks_that_the_env_refills():
     assert np.flatnonzero(env.action_masks()).tolist() == [1, 4]
 
 
-@pytest.mark.parametrize("source", ["info", "observation"])
-def test_sources_that_disagree_are_refused_unless_a_wrapper_decides(source):
+@pytest.mark.parametrize("source", ["method", "info"])
+def test_an_observations_mask_gives_way_to_any_other(source):
+    env = Turning(source, "observation")
+    as_logits = lambda seen: seen | {"action_mask": seen["action_mask"] - 1}  # noqa: E731
+    env = envs.cloneable(wrappers.TransformObservation(env, as_logits, None))
+    assert played(env).tolist() == [5, 6, 7, 5]
+
+
+def test_sources_that_disagree_are_refused_unless_a_wrapper_decides():
     class Lax(TurningOwn):
         def action_masks(self):
             return [1, 1, 1]
@@ -225,9 +232,9 @@ def test_sources_that_disagree_are_refused_unless_a_wrapper_decides(source):
         def action_masks(self):
             return self.env.mask
 
-    with pytest.raises(PonderError, match=f"disagree: action_masks.*but {source}"):
-        played(envs.cloneable(Lax(source)))
-    assert len(played(envs.cloneable(Deciding(Lax(source))))) == 4
+    with pytest.raises(PonderError, match=r"disagree: action_masks.*but info"):
+        played(envs.cloneable(Lax("info")))
+    assert len(played(envs.cloneable(Deciding(Lax("info"))))) == 4
 
 
 @pytest.mark.parametrize(

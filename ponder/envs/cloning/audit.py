@@ -60,7 +60,8 @@ class Audit:
     Sharing objects with a state is no fault in itself: they may be constants, or be replaced
     and never changed. So states are compared by content. The real one is checked at every
     move, and in an env that shares objects every imagined one is too. States that are too
-    large for that are checked at doubling intervals.
+    large for that are checked at doubling intervals. One that nests too deep for Python, such
+    as a long chain of parents, goes unchecked.
 
     Args:
         checks_restores: False checks only that saved states stay unchanged.
@@ -81,7 +82,7 @@ class Audit:
         self._root = self._seal(root) if is_due or record.n_bytes <= MOVE_BYTES else None
         if is_due and record.round_trips:
             self._snapshot.load(root)
-            record.round_trips = fingerprint(self._snapshot.save()) == fingerprint(root)
+            record.round_trips = not _differ(self._snapshot.save(), root, if_too_deep=True)
 
     def loaded(self, state: Any) -> None:
         """Check the state that was restored before this one, and note this one."""
@@ -103,20 +104,20 @@ class Audit:
         if root and self._record.round_trips:
             now = self._snapshot.save()
             # Equal values can pickle differently, so fingerprints have the last word.
-            if self._digest(now) != root[1] and fingerprint(now) != fingerprint(root[0]):
+            if self._digest(now) != root[1] and _differ(now, root[0], if_too_deep=False):
                 save, load = self._method_names()
                 raise CloneError(
                     f"{type(self._snapshot.env).__name__} is in another state after {load} "
                     f"than the one it was given. It must restore all that {save} saves."
                 )
 
-    def _seal(self, state: Any) -> tuple[Any, bytes]:
+    def _seal(self, state: Any) -> tuple[Any, bytes] | None:
         digest = self._digest(state)
-        self._record.n_bytes = len(digest)
-        return state, digest
+        self._record.n_bytes = MOVE_BYTES + 1 if digest is None else len(digest)
+        return None if digest is None else (state, digest)
 
     def _require_unchanged(self, state: Any, digest: bytes) -> None:
-        if self._digest(state) != digest:
+        if self._digest(state) not in (digest, None):
             self._root = self._loaded = None
             raise CloneError(
                 f"{type(self._snapshot.env).__name__}'s steps changed a saved state. Both "
@@ -127,12 +128,18 @@ class Audit:
         is_own = isinstance(self._snapshot, OwnMethods)
         return ("clone_state", "restore_state") if is_own else ("Snapshot.save", "Snapshot.load")
 
-    def _digest(self, value: Any) -> bytes:
-        """Return bytes that stay equal for as long as `value` is unchanged."""
+    def _digest(self, state: Any) -> bytes | None:
+        """Return bytes that stay equal while `state` is unchanged, or None if it is too deep."""
+        try:
+            return self._serialised(state)
+        except RecursionError:
+            return None
+
+    def _serialised(self, value: Any) -> bytes:
         if type(value) is np.ndarray and not value.dtype.hasobject:
             return value.tobytes()
         if type(value) is tuple and len(value) <= 8:  # The usual state, with no pickler to make.
-            return b"|".join([self._digest(item) for item in value])
+            return b"|".join([self._serialised(item) for item in value])
         if value is None or type(value) in (bool, int, float):
             return repr(value).encode()
         file = io.BytesIO()
@@ -140,6 +147,8 @@ class Audit:
         pickler.layers = self._layers
         try:
             pickler.dump(value)
+        except RecursionError:
+            raise  # A fingerprint could not be compared with a pickle from a shallower stack.
         except Exception:  # Only the swarms that run in workers have to pickle states.
             return repr(fingerprint(value)).encode()
         return file.getvalue()
@@ -166,6 +175,13 @@ class _Digester(pickle.Pickler):
         if isinstance(value, gymnasium.Env):  # Some pickle only their arguments.
             return str, (), vars(value)
         return NotImplemented
+
+
+def _differ(state: Any, other: Any, if_too_deep: bool) -> bool:
+    try:
+        return fingerprint(state) != fingerprint(other)
+    except RecursionError:
+        return if_too_deep
 
 
 def _mutable_parts(root: Any, layers: Sequence[Any]) -> dict[int, Any] | None:

@@ -54,7 +54,8 @@ class Player:
         """Take `actions`, or random ones, until the episode ends. `seed` fixes all draws."""
         self._space.seed(seed)
         steps: list[Step] = []
-        mask = self._legal(self.start)
+        # Given actions may go on from an earlier `play`, where `start` is out of date.
+        mask = self._legal(self.start) if actions is None else None
         for index in range(n_steps if actions is None else len(actions)):
             if mask is _DEAD_END:
                 break
