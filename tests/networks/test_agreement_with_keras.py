@@ -181,6 +181,15 @@ def test_outputs_under_other_keys_are_refused_if_they_could_be_swapped():
         KerasNetwork(KEYED, lambda _: model).predict(PARTS)
 
 
+@pytest.mark.parametrize("keys", ["ab", "ba"])
+@pytest.mark.parametrize("output", [(VALUE, PAIR), {"value": VALUE, "wind": PAIR}])
+def test_outputs_under_other_keys_are_matched_by_their_shapes(keras, keys, output):
+    x = keras.Input((4,))
+    model = keras.Model(x, {key: keras.layers.Dense(n)(x) for n, key in enumerate(keys, 1)})
+    predicted = KerasNetwork(PLAIN._replace(output=output), lambda _: model).predict(X)
+    assert_close(nested.leaves(predicted), [np.asarray(model(X)[key]) for key in keys])
+
+
 def test_a_float32_head_stays_float32_under_mixed_precision(keras):
     keras.config.set_dtype_policy("mixed_float16")
     try:
@@ -257,6 +266,16 @@ def test_predictions_follow_a_model_that_the_user_holds(keras):
     assert_close(network.predict(X), np.tanh(Y))
     layer.activation = keras.activations.softsign
     assert_close(network.predict(X), Y / (1 + abs(Y)))
+
+
+def test_the_cost_of_a_held_model_is_reported_once_and_a_clone_avoids_it(keras, monkeypatch):
+    monkeypatch.setattr(predictor, "N_READS_TO_WARN", 3)
+    model = chain(keras.layers.Dense(1))
+    network = KerasNetwork(PLAIN, lambda _: model)
+    with pytest.warns(PonderWarning, match="reads its whole model") as caught:
+        for each in [network, network.clone()] * 8:
+            each.predict(X)
+    assert [warning.category for warning in caught].count(PonderWarning) == 1
 
 
 def test_a_clone_of_a_model_that_the_user_holds_has_its_own_weights(keras):

@@ -1,4 +1,4 @@
-"""A file from the first release predicts what it predicted there."""
+"""A file from the first release predicts what it was trained to."""
 
 import pickle
 
@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from ponder.errors import PonderError, PonderWarning
-from tests.networks.stored_networks.cases import BY_NAME, BY_POSITION, FOLDER, TARGETS
+from tests.networks.stored_networks.cases import BY_NAME, BY_POSITION, FOLDER, SWAPPED, TARGETS
 
 pytestmark = pytest.mark.filterwarnings("error::ponder.errors.PonderWarning")
 
 
 def predicts_as_stored(network, name):
-    outputs = network.predict((BY_NAME | BY_POSITION)[name][1])
+    outputs = network.predict((BY_NAME | BY_POSITION | SWAPPED)[name][1])
     with np.load(FOLDER / "predictions.npz") as stored:
         return np.allclose(
             np.hstack([outputs[k] for k in sorted(outputs)]), stored[name], atol=1e-5
@@ -42,7 +42,17 @@ def test_where_the_matchings_agree_nothing_is_said(name):
     assert predicts_as_stored(network, name) and not network.params.by_position
 
 
-@pytest.mark.parametrize("name", ["heads", "inputs"])
+@pytest.mark.parametrize("name", SWAPPED)
+def test_named_inputs_are_matched_as_they_were_trained(name):
+    make, inputs = SWAPPED[name]
+    network, by_name = make(), make()
+    network.restore(FOLDER / f"{name}.npz")
+    by_name.params = list(network.params)
+    np.testing.assert_equal(network.predict(inputs), by_name.predict(inputs))
+    assert not predicts_as_stored(network, name)
+
+
+@pytest.mark.parametrize("name", ["heads", "ordered_dict"])
 def test_a_network_in_use_takes_the_matching_of_each_file_and_trains_by_it(name):
     make, inputs = BY_POSITION[name]
     network, old = make(), restored(make(), FOLDER / f"{name}.npz")

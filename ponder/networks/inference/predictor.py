@@ -18,6 +18,13 @@ Arrays = Sequence[np.ndarray]
 N_PROBES = 16
 # The kernel sums in another order, so it may differ by this share of an output's largest value.
 TOLERANCE = 1e-3
+# After this many reads of a held model, the user hears what they cost.
+N_READS_TO_WARN = 500
+_HELD = (
+    "The network reads its whole model at every prediction, which is many times slower, because "
+    "other code holds the model and may change it. Build the model inside model_fn and leave "
+    "`network.model` alone, or predict with `network.clone()`."
+)
 
 
 class NotDense(Exception):
@@ -62,6 +69,7 @@ class Predictor:
         self._sound_layout: DenseLayout | None = None  # It passed the check on random weights.
         # Shows whether someone who holds the model has changed it.
         self._last_export: tuple[DenseLayout, list[bytes]] | None = None
+        self._n_reads = 0
 
     def note_change(self, *, recheck: bool) -> None:
         """Drop the packed weights. With `recheck`, the next `translate` checks them again."""
@@ -76,6 +84,10 @@ class Predictor:
     def translate(self, model: FrameworkModel, weights: Callable[[], Arrays], held: bool) -> None:
         """Read the layout, and check it unless nothing changed. Others may change a held model."""
         was_due, self.is_due = self.is_due, False
+        if held and self.dense_model:
+            self._n_reads += 1
+            if self._n_reads == N_READS_TO_WARN:
+                warnings.warn(_HELD, PonderWarning, stacklevel=1)
         try:
             if numba.config.DISABLE_JIT:
                 raise NotDense("Unset NUMBA_DISABLE_JIT: the dense kernel cannot run as Python.")

@@ -11,7 +11,6 @@ from ponder.data import NetworkSignature, nested
 from ponder.data.nested import Nest
 from ponder.errors import PonderError
 from ponder.networks.encoding import keys_of
-from ponder.networks.keras.first_release import inputs_by_position
 from ponder.networks.keras.importing import import_keras
 
 
@@ -20,13 +19,11 @@ def wrap(
 ) -> tuple[Any, bool]:
     """Make a model from a list of the encoded inputs to a list of outputs with these names.
 
-    Also tell whether `by_position`, which is the first release's matching, makes a difference.
+    Also tell whether `by_position`, the first release's matching of heads, makes a difference.
     """
     keras = import_keras()
     inputs = [keras.Input(tensor.shape) for tensor in nested.leaves(signature.input)]
-    given = nested.rebuild(signature.input, inputs)
-    positional = inputs_by_position(inner, given)
-    made = inner(positional if by_position and positional is not None else given)
+    made = inner(nested.rebuild(signature.input, inputs))
     outputs = keras.tree.flatten(made)
     labels = keys_of(made) if isinstance(made, dict) else getattr(inner, "output_names", [])
     keys = keys_of(signature.output) if isinstance(signature.output, dict) else names
@@ -42,6 +39,10 @@ def wrap(
                 f"The model's outputs have the keys {labels}, and the agent's are {keys}. "
                 "Use the agent's keys, or return a list in their order."
             )
+        elif isinstance(made, dict) and sorted(_shapes(outputs), key=str) == sorted(
+            set(expected), key=str
+        ):
+            outputs = [outputs[_shapes(outputs).index(shape)] for shape in expected]
     if _shapes(outputs) != expected:
         raise PonderError(
             f"The model's output has the wrong shape: the agent needs {expected}, "
@@ -52,7 +53,7 @@ def wrap(
         keras.layers.Identity(name=name, dtype=output.dtype)(output)
         for name, output in zip(names, outputs, strict=True)
     ]
-    return keras.Model(inputs, named), heads_differ or positional is not None
+    return keras.Model(inputs, named), heads_differ
 
 
 def _shapes(tensors: list[Any]) -> list[tuple[int, ...]]:

@@ -11,7 +11,7 @@ import numpy as np
 from ponder.errors import PonderWarning
 from ponder.networks.base import PathLike, load_arrays, require_shapes, save_arrays
 
-# An empty array that the first release's files lack. It matched inputs and outputs by position.
+# An empty array that the first release's files lack. It matched heads by position.
 _MARK = "matched_by_name"
 
 
@@ -49,8 +49,8 @@ def restore_networks(
     if any(network._by_position for network in networks):
         warnings.warn(
             f"The network in {path} dates from Ponder's first release, which matched this model's "
-            "inputs and outputs by position. So that it predicts what it did, it goes on doing "
-            "so, whatever their names. To match by name, give a new network "
+            "heads, or an OrderedDict's parts, by position. So that it predicts what it did, it "
+            "goes on doing so, whatever their names. To match by name, give a new network "
             "`list(network.params)`, or start a new run.",
             PonderWarning,
             stacklevel=1,

@@ -49,10 +49,13 @@ BY_POSITION = {
     "heads": case(heads=("value", "risk")),
     "heads_in_keras": case(heads=("value", "risk"), activation="gelu"),
     "heads_of_other_names": case(heads=("a", "b")),
+    "ordered_dict": case(mapping=OrderedDict),
+}
+# It trained these by name, and then its dense kernel swapped their inputs.
+SWAPPED = {
     "inputs": case(keys=UNSORTED),
     "inputs_of_two_sizes": case(keys=UNSORTED, goal_size=3),
     "inputs_to_towers": case(keys=UNSORTED, tower=8),
-    "ordered_dict": case(mapping=OrderedDict),
     "latent": latent_case(),
 }
 # Keras, which reads names, ran the last two: that release's dense kernel could not.
@@ -65,7 +68,7 @@ BY_NAME = {
 
 if __name__ == "__main__":
     predictions = {}
-    for name, (make, inputs) in (BY_POSITION | BY_NAME).items():
+    for name, (make, inputs) in (BY_POSITION | SWAPPED | BY_NAME).items():
         network = make()
         if name != "latent":
             network.train([(inputs, TARGETS)])
