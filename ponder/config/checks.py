@@ -109,12 +109,13 @@ def _ignored_in_evaluation(bindings: Mapping[Key, Any]) -> Iterator[tuple[Key, s
         for macro in _macros_behind(value, bindings)
     }
     reason = f"only envs and agents are made in the scope {EVALUATION_SCOPE!r}"
+    overrides = gin_state.evaluation_overrides(bindings)
     for key in bindings:
         if not key.is_for_evaluation:
             continue
         if key.selector.startswith(_TRAINING_ONLY):
             yield key, f"{reason}, so {key} would be ignored."
-        elif reader := read_by_runner.get(key._replace(scope=key.scope[1:])):
+        elif key in overrides and (reader := read_by_runner.get(key._replace(scope=key.scope[1:]))):
             yield key, f"{reason}, so {key} would be ignored by {reader}."
 
 

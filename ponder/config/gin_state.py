@@ -84,6 +84,38 @@ def rebound(bindings: Mapping[Key, Any]) -> contextlib.AbstractContextManager[No
     return _replaced({"_CONFIG": config})
 
 
+def evaluation_overrides(bindings: Mapping[Key, Any]) -> dict[Key, Any]:
+    """Pick the bindings under `evaluation/` that stand for others, in every scope.
+
+    Two kinds keep gin's own meaning: a macro that the config names as `%evaluation/name`, and
+    a binding whose value leads back to the configurable that it sets.
+    """
+    overrides = {key: value for key, value in bindings.items() if key.is_for_evaluation}
+    # What each configurable and each macro refers to, in any scope.
+    uses: dict[str, set[str]] = {}
+    for key, value in bindings.items() if overrides else ():
+        uses.setdefault(_owner(key.scope, key.selector), set()).update(_named_in(value))
+
+    def is_plain_gin(key: Key) -> bool:
+        owner = _owner(key.scope, key.selector)
+        if key.selector == MACRO:
+            return any(owner in names for names in uses.values())
+        reached = list(_named_in(bindings[key]))
+        for name in reached:
+            reached += uses.get(name, set()).difference(reached)
+        return owner in reached
+
+    return {key: value for key, value in overrides.items() if not is_plain_gin(key)}
+
+
+def _owner(scope: Iterable[str], selector: str) -> str:
+    return f"%{'/'.join(scope)}" if selector == MACRO else selector
+
+
+def _named_in(value: Any) -> set[str]:
+    return {_owner(each.scopes, each.configurable.selector) for each in references_in(value)}
+
+
 @contextlib.contextmanager
 def evaluating() -> Iterator[None]:
     """Enter the scope `evaluation`, whose bindings win over all others.
@@ -96,10 +128,11 @@ def evaluating() -> Iterator[None]:
         return
     bindings = bound()
     calls: dict[tuple[str, str], dict[str, Any]] = {}
-    overrides = {key: value for key, value in bindings.items() if key.is_for_evaluation}
+    overrides = evaluation_overrides(bindings)
+    others = [key for key in bindings if not key.is_for_evaluation]
     for key in sorted(overrides, key=lambda key: len(key.scope)):
         plain = key._replace(scope=key.scope[1:])
-        for other in [plain, *(bindings.keys() - overrides.keys())]:
+        for other in [plain, *others]:
             if other[1:] == plain[1:] and plain.applies_in(other.scope):
                 bindings[other] = overrides[key]
     try:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,9 @@ class Parts:
     def __init__(self, arguments: dict[str, Any], seed: int) -> None:
         self._arguments = arguments
         env_class, agent_class = arguments["env_class"], arguments["agent_class"]
-        signature, model_signature = check_agent_in_env(agent_class(), env_class())
+        signature, model_signature = check_agent_in_env(
+            make_part("agent_class", agent_class), make_part("env_class", env_class)
+        )
         classes = arguments["network_class"], arguments["trainer_class"]
         own = Learner("", signature, *classes, seed_for(seed, NETWORK))
         usual_network, usual_trainer = _FOR_MODELS.get(type(model_signature), (None, None))
@@ -72,7 +75,9 @@ class Parts:
     def make_stepper(self, seed: int, output_dir: Path | None = None) -> Any:
         """Make the stepper that plays the training episodes of a run with this seed."""
         own, model = self.learners
-        stepper = self._arguments["batch_stepper_class"](
+        stepper = make_part(
+            "batch_stepper_class",
+            self._arguments["batch_stepper_class"],
             self._arguments["env_class"],
             self._arguments["agent_class"],
             own.network_fn,
@@ -104,12 +109,13 @@ class Learner:
     ) -> None:
         self.prefix, self._signature, self._trainer_class = prefix, signature, trainer_class
         self.network_fn = network_class and functools.partial(network_class, signature)
-        self.network = None if signature is None else self.network_fn()
+        self.network: Any = None
         self.trainer: Any = None
         if signature is not None:
+            self.network = make_part(f"{prefix}network_class", network_class, signature)
             require_methods(f"{prefix}network_class", self.network, "predict")
         if hasattr(self.network, "reseed"):
-            self.network.reseed(seed)  # type: ignore[union-attr]
+            self.network.reseed(seed)
 
     def shared_network_fn(self) -> Callable[[], Any]:
         """Return a factory that gives the very network being trained."""
@@ -118,8 +124,8 @@ class Learner:
     def make_trainer(self) -> None:
         """Give it a trainer, if it has a network and a class for one."""
         if self.network is not None and self._trainer_class is not None:
-            self.trainer = self._trainer_class(self._signature)
             name = f"{self.prefix}trainer_class"
+            self.trainer = make_part(name, self._trainer_class, self._signature)
             require_methods(name, self.trainer, "add_episode", "train_epoch")
 
     def seed_trainer(self, seed: int) -> None:
@@ -138,6 +144,20 @@ class Learner:
             self.trainer.add_episode(episode)
         metrics = self.trainer.train_epoch(self.network) if train else None
         return {name: float(value) for name, value in (metrics or {}).items()}
+
+
+def make_part(role: str, factory: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call the factory that `Runner` has for a role, and refuse one that takes other arguments."""
+    try:
+        return factory(*args, **kwargs)
+    except TypeError as error:
+        _, *frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+        if any(frame.f_globals.get("__package__") != "gin" for frame in frames):
+            raise  # The factory's own code ran, so its author needs the traceback.
+        name, cause = getattr(factory, "__name__", factory), str(error).partition("\n")[0]
+        raise PonderError(
+            f"{role} cannot be {name}, which does not take the arguments of that role: {cause}"
+        ) from None
 
 
 def seed_for(seed: int, *purpose: int) -> int:

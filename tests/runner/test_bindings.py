@@ -64,12 +64,47 @@ def work(*lines, folder=None):
         "pay = 7; Job.pay = %pay; evaluation/Job.pay = 3",
         "wage.amount = 7; evaluation/wage.amount = 3",
         "pay = @a/wage(); Job.pay = %pay; a/wage.amount = 7; evaluation/a/wage.amount = 3",
+        "wage.amount = 7; evaluation/wage.amount = @base/wage(); base/wage.amount = 3",
+        "wage.amount = 7; evaluation/wage.amount = %low; low = @base/wage(); base/wage.amount = 3",
     ],
 )
 def test_an_evaluation_gets_its_own_bindings_and_training_does_not(lines):
     run = work(*lines.split("; "), "Runner.evaluate_every = 1")
     assert (run.metrics[0]["return_mean"], run.metrics[0]["eval_return_mean"]) == (7, 3)
     assert run.evaluate(1).return_mean == 3
+
+
+def test_an_evaluation_macro_that_is_used_by_its_full_name_replaces_no_other():
+    lines = ["n = 2", "Runner.episode_time_limit = %n", "Job.pay = %n", "wage.amount = %n"]
+    run = work(*lines, "evaluation/n = 7", "evaluation/wage.amount = %evaluation/n")
+    assert (run.metrics[0]["return_mean"], run.evaluate(1).return_mean) == (2 * 2, 2 * 7)
+
+
+@gin.configurable
+def no_arguments():
+    return None + 1
+
+
+@gin.configurable
+def one_argument(needed):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("role", "wrong"),
+    [
+        *((role, "no_arguments") for role in ("network", "trainer", "batch_stepper")),
+        *((role, "one_argument") for role in ("env", "agent")),
+    ],
+)
+def test_a_factory_that_does_not_take_its_roles_arguments_is_refused(role, wrong):
+    with pytest.raises(PonderError, match=f"{role}_class cannot be {wrong}, .* argument"):
+        train(f"Runner.{role}_class = @{wrong}")
+
+
+def test_an_error_inside_a_factory_keeps_its_traceback():
+    with pytest.raises(TypeError, match="unsupported operand"):
+        train("Runner.env_class = @no_arguments")
 
 
 def test_the_longer_evaluation_scope_wins():
