@@ -77,7 +77,8 @@ class Audit:
     def _overruled(self, key: Key, bindings: Mapping[Key, Any]) -> str | None:
         """Say why a binding is void even where gin hands it over, if it is."""
         twin = key._replace(scope=(EVALUATION_SCOPE, *key.scope))
-        if not self._covers_training and twin in bindings:
+        rivals = gin_state.evaluation_overrides(bindings) if key.selector == MACRO else bindings
+        if not self._covers_training and twin in rivals:
             return f"{twin} wins in an evaluation, so bind that"
         if (value := bindings[key]) is None:
             return None
