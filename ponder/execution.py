@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ponder._capabilities import obstacle_to
 from ponder._jit import IS_DISABLED
 from ponder.data import nested
+from ponder.envs.compiled import why_not_compiled
 from ponder.errors import PonderError
 from ponder.models import ClonedModel, CompiledModel, Model
 from ponder.models.learned import LearnedModel
@@ -114,7 +115,7 @@ def _choose_model(agent: Any, env: Any, model: Any) -> Choice:
 
 
 def _why_not_compiled(env: Any, action_space: Any) -> str | None:
-    if obstacle := obstacle_to("_has_compiled_dynamics", env):
+    if obstacle := why_not_compiled(env):
         return f"{obstacle}. Use a CompiledEnv, unwrapped, with all its rules in its static methods"
     if action_space not in (None, env.action_space):
         return "the agent has another action_space. Leave that unset"
@@ -129,7 +130,7 @@ def _why_not_fused(agents: Sequence[Any], model: Model, host: Host) -> Iterator[
     if IS_DISABLED:
         yield f"{because} NUMBA_DISABLE_JIT is set. Unset it."
     if obstacle_to("_has_compiled_steps", model):
-        yield f"{because} it plans in a {type(model).__name__}. Plan in a CompiledEnv itself."
+        yield f"{because} it plans in a {type(model).__name__}. It needs a CompiledModel."
     if obstacle := obstacle_to("_compiled_form", planner.rater):
         yield f"{because} its leaves are rated in Python ({obstacle}). Use a built-in rater class."
     if planner.leaf_batch_size > 1:

@@ -119,7 +119,7 @@ def wrapped():
             ("loop", "compiled", None, "arrays"),
             "leaf_batch",
         ),
-        (wrapped, mcts(), ("loop", "cloned", None, "lockstep"), "it is a TimeLimit"),
+        (wrapped, mcts(), ("loop", "cloned", None, "lockstep"), "wrapped in TimeLimit"),
         (
             envs.CartPole,
             mcts(model_class=LatentModel),

@@ -99,6 +99,11 @@ class PlainRecord(np.void):  # type: ignore[misc]
         widest = {"i": np.int64, "u": np.int64, "f": np.float64}.get(value.dtype.kind)
         return widest(value) if widest and not value.shape else value
 
+    def __repr__(self) -> str:
+        return repr({name: self[name].tolist() for name in self.dtype.names[:-1]})
+
+    __str__ = __repr__
+
     def __setattr__(self, name: str, value: Any) -> None:
         self[name] = np.asarray(value).astype(self.dtype[name].base)
 

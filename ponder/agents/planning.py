@@ -49,9 +49,9 @@ class PlanningGroup:
         model = first.model_class_for(envs[0])(envs, first.actions_in(envs[0]))
         if model.is_game and not first.planner.plays_games:
             raise PonderError(
-                f"This env has to_play, but {type(first).__name__} is for one player. Use "
-                "StochasticMCTSAgent, GumbelMCTSAgent, ShootingAgent, or an Algorithm that has "
-                "plays_games = True."
+                f"This env has to_play, but this {type(first).__name__} is for one player. Use "
+                "StochasticMCTSAgent, GumbelMCTSAgent or ShootingAgent. An Algorithm with its own "
+                "backup must negate values where the mover changes, and set plays_games = True."
             )
         self.route = choose_route(agents, envs, model, host)
         listeners = [hooks(agent.callbacks, "on_model_step") for agent in agents]

@@ -30,7 +30,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_bindings(train)
 
     explain = command("explain", "Say how training would run, and what would make it faster.")
-    explain.add_argument("source", metavar="CONFIG", help="a gin file, a shipped config or a run")
+    explain.add_argument("configs", metavar="CONFIG", nargs="+", help="as for train")
     explain.add_argument("--json", action="store_true", help="print one JSON object")
     _add_bindings(explain)
 

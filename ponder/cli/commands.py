@@ -34,7 +34,7 @@ def train(arguments: Namespace) -> None:
 def explain(arguments: Namespace) -> None:
     """Print the route of a config's training episodes."""
     with contextlib.redirect_stdout(sys.stderr):
-        route = route_of(arguments.source, arguments.bindings)
+        route = route_of(arguments.configs, arguments.bindings)
     if arguments.json:
         print(json.dumps(route._asdict()))
         return

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ponder._capabilities import obstacle_to
 from ponder._jit import kernel, user_function
 from ponder.data.actions import Actions, actions_of
+from ponder.envs.layers import layers_of
 from ponder.envs.model_env import ModelEnv
 from ponder.errors import CloneError, PonderError, PonderWarning, require_count
 from ponder.streams import Stream
@@ -270,3 +271,13 @@ def _entry_points(env_class: type[CompiledEnv]) -> Dynamics:
 def runs_compiled(env: Any) -> bool:
     """Tell whether an env's compiled dynamics are the whole truth about it."""
     return not obstacle_to("_has_compiled_dynamics", env)
+
+
+def why_not_compiled(env: Any) -> str | None:
+    """Say why `runs_compiled` is false, or return None."""
+    *wrappers, simulator = layers_of(env)
+    if not isinstance(simulator, CompiledEnv):
+        return f"{type(simulator).__name__} is no CompiledEnv"
+    names = ", ".join(type(layer).__name__ for layer in wrappers[1:] or wrappers)
+    wrapped = f"it is wrapped in {names}" if wrappers else None
+    return obstacle_to("_has_compiled_dynamics", simulator) or wrapped

@@ -41,6 +41,12 @@ class Audit:
         )
 
     @classmethod
+    def of_route(cls) -> "Audit":
+        """Watch the bindings of what a route depends on, and a stepper makes before it plays."""
+        made = "ponder.agents.", "ponder.batch_steppers.", "ponder.planners.tree."
+        return cls(key for key in gin_state.bound() if key.selector.startswith(made))
+
+    @classmethod
     def of_play(cls, overrides: Sequence[str]) -> "Audit":
         """Watch what was bound for play: under `evaluation/`, or in `overrides`."""
         texts = (unindented(text.strip()) for text in overrides)

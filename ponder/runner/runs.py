@@ -180,14 +180,15 @@ def evaluate(
         return runner.evaluate(episodes, seed, search)
 
 
-def route_of(source: Source, bindings: Sequence[str] = ()) -> Route:
+def route_of(sources: Sequence[Source], bindings: Sequence[str] = ()) -> Route:
     """Return the route that training from a config, or resuming a run, would take."""
-    with _load_config([source], _as_list(bindings)).applied():
+    with _load_config(sources, bindings).applied():
         parts = Runner(output_dir=None, seed=0, resume=False).parts
         with contextlib.closing(parts.make_stepper(seed=0)) as stepper:
             if (route := parts.route(stepper)) is None:
                 raise PonderError(f"{type(stepper).__name__} does not say how it plays.")
-            return route
+        Audit.of_route().warn()
+        return route
 
 
 @contextlib.contextmanager

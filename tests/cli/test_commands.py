@@ -169,6 +169,9 @@ def test_explain_gives_the_route_that_train_names(capsys):
     fastest = {"search": "fused", "model": "compiled", "inference": "dense", "batching": "arrays"}
     assert json.loads(capsys.readouterr().out) == fastest | {"reasons": []}
 
+    assert main(["explain", "cartpole_dummy", "-p", "GumbelMCTSAgent.leaf_batch_size=4"]) == 0
+    assert "GumbelMCTSAgent.leaf_batch_size has no effect" in capsys.readouterr().err
+
     slower = ["cartpole_dummy", "-p", "LocalBatchStepper.fuse=False", "-p", "Runner.n_epochs=1"]
     assert main(["explain", *slower]) == 0
     assert "fuse=False" in capsys.readouterr().out and not Path("runs").exists()

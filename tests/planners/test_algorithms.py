@@ -16,7 +16,15 @@ import ponder
 from ponder.agents import MCTSAgent, StochasticMCTSAgent
 from ponder.envs import TicTacToe
 from ponder.errors import PonderError
-from ponder.planners import PUCT, Algorithm, RolloutNewLeafRater, edge_range
+from ponder.planners import (
+    PUCT,
+    Algorithm,
+    RolloutNewLeafRater,
+    can_descend,
+    descend,
+    edge_range,
+    path_end,
+)
 from ponder.testing import TabularEnv
 from tests import routes
 from tests.helpers import ROOT, World, first_move, play, run_python, solve
@@ -176,6 +184,37 @@ class Misbehaving(Algorithm):
         return -1 if params.fault == 2 else 0, 0.0
 
 
+@dataclasses.dataclass(frozen=True)
+class FirstAction(Algorithm):
+    """The descent of docs/algorithms.md, with the mistakes that are easy to make in it."""
+
+    fault: int = -1
+
+    @staticmethod
+    def select(tree, params):
+        descent = tree.descent
+        if descent.last_edge != -1 and params.fault != 0:
+            if params.fault == 1:
+                return 0, 0
+            descend(tree, descent.last_edge, descent.last_outcome)
+            descent.leaves_left -= descent.last_was_new
+        while descent.leaves_left and can_descend(tree):
+            index = path_end(tree).first_edge
+            edge = tree.edges[index]
+            if (edge.n_outcomes == 0 or edge.by_chance) and params.fault != 2:
+                return index + 2 * (params.fault == 3), 1
+            if params.fault == 0:
+                return index, 1
+            descend(tree, index, edge.first_outcome)
+        return 0, 0
+
+
+def test_an_own_descent_samples_chance():
+    env = World(lambda state, action, rng: (state + 1, float(rng.integers(2)), state > 0))
+    _, info = first_move(blind(FirstAction(), 400, 1.0), env)
+    assert info["action_histogram"][0] == 1 and info["value"] == pytest.approx(1, abs=0.1)
+
+
 @pytest.mark.parametrize(
     ("make", "error", "message"),
     [
@@ -189,10 +228,20 @@ class Misbehaving(Algorithm):
         (partial(Misbehaving, 0), IndexError, "out of bounds"),
         (partial(Misbehaving, 1), PonderError, "choose must return an index"),
         (partial(Misbehaving, 2), PonderError, "decide must return an index"),
+        (partial(FirstAction, 0), PonderError, "must end a pass"),
+        (partial(FirstAction, 1), PonderError, "No pass has visited"),
+        (partial(FirstAction, 2), PonderError, "no outcome until"),
+        (partial(FirstAction, 3), PonderError, "must return one edge of path_end"),
+        (partial(algorithm, decide=staticmethod(lambda *, _=0: 0)), PonderError, "decide must be"),
+        (
+            partial(algorithm, score=staticmethod(lambda tree, node, edge, params: None)),
+            PonderError,
+            "its score must always return a number",
+        ),
         (
             partial(algorithm, score=staticmethod(lambda tree, node, edge, params: edge.varience)),
             PonderError,
-            "(?s)cannot compile.*Mine.*varience",
+            "(?s)cannot compile.*Mine.*varience.*variance",
         ),
     ],
 )

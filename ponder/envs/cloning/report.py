@@ -7,11 +7,10 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ponder._capabilities import obstacle_to
 from ponder.data.actions import DiscreteActions, drawable_actions
 from ponder.envs.cloning import proof, randomness
 from ponder.envs.cloning.wrapper import Cloneable
-from ponder.envs.compiled import CompiledEnv, runs_compiled
+from ponder.envs.compiled import CompiledEnv, runs_compiled, why_not_compiled
 from ponder.envs.layers import layers_of, turn_reader
 from ponder.envs.masks import MaskReader, empty_mask_error
 from ponder.errors import CloneError
@@ -51,14 +50,9 @@ def describe(made: Any) -> Iterator[tuple[str, str]]:
 
 
 def _model(env: Any) -> str:
-    *wrappers, simulator = layers_of(env)
-    if not isinstance(simulator, CompiledEnv):
-        return "cloned"
-    if runs_compiled(env):
-        return "compiled"
-    names = ", ".join(type(layer).__name__ for layer in wrappers[1:] or wrappers)
-    reason = obstacle_to("_has_compiled_dynamics", simulator) or f"it is wrapped in {names}"
-    return f"cloned, and not compiled, because {reason}"
+    if runs_compiled(env) or not isinstance(layers_of(env)[-1], CompiledEnv):
+        return "compiled" if runs_compiled(env) else "cloned"
+    return f"cloned, and not compiled, because {why_not_compiled(env)}"
 
 
 def _is_stochastic(env: Cloneable) -> bool:

@@ -3,10 +3,13 @@
 import functools
 import inspect
 import numbers
+import traceback
 import typing
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numba import types
+from numba.core.errors import NumbaError
 from numba.extending import is_jitted
 
 from ponder._jit import record, user_function
@@ -16,6 +19,13 @@ from ponder.planners.base import EqualByAttributes
 from ponder.planners.tree import defaults
 from ponder.planners.tree.forest import EDGE_FIELDS, NODE_FIELDS, Record, Tree
 from ponder.planners.tree.phases import Phases, phases_of
+
+_RESULTS = {
+    "score": (types.Number, "a number"),
+    "choose": (types.Integer, "an edge's index"),
+    "select": (types.BaseTuple, "(first, count)"),
+    "decide": (types.BaseTuple, "(an edge's index, the root's value)"),
+}
 
 
 class Algorithm(EqualByAttributes):
@@ -86,7 +96,7 @@ class Algorithm(EqualByAttributes):
 
         `qualities` and `histogram` are [n_actions], and go into `agent_info`. They come filled with
         the edges' qualities and shares of the visits, and may be changed. By default, the most
-        visited edge is played.
+        visited edge is played, and its quality is the value.
         """
         raise NotImplementedError
 
@@ -138,11 +148,32 @@ def _compile(class_name: str, names: tuple[str, ...], *methods: Any) -> Phases:
         own.get("prepare", defaults.prepare),
         own.get("select") or defaults.select_by(own["choose"]),
         own.get("backup", defaults.mean_backup),
-        own.get("decide", defaults.most_visited),
+        own.get("decide", defaults.decide),
     )
 
 
 _user_function = functools.cache(user_function)
+
+
+def compile_error(algorithm: Algorithm, error: BaseException) -> PonderError | None:
+    """Say what is wrong with an algorithm, if an error from its search comes of compiling it."""
+    what = f"Numba cannot compile the search by {algorithm!r}"
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    if isinstance(error, KeyError) and isinstance(
+        owner := frame.f_locals.get("self"), types.Record
+    ):
+        return PonderError(
+            f"{what}: it uses the field {error} where there are only {list(owner.fields)[:-1]}. "
+            "Declare a statistic, or annotate a parameter as float, int or bool."
+        )
+    if isinstance(error, NumbaError | TypeError):
+        for name in set(_methods_in_use(type(algorithm))) & _RESULTS.keys():  # type: ignore[arg-type]
+            method, (kind, text) = getattr(algorithm, name), _RESULTS[name]
+            compiled = method if is_jitted(method) else _user_function(method)
+            for signature in getattr(compiled, "nopython_signatures", ()):
+                if not isinstance(signature.return_type, kind):
+                    return PonderError(f"{what}: its {name} must always return {text}.")
+    return PonderError(f"{what}: {error}") if isinstance(error, NumbaError) else None
 
 
 def params_of(algorithm: Algorithm) -> tuple[Any, ...]:

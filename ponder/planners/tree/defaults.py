@@ -21,8 +21,8 @@ from ponder.planners.tree.forest import (
     Record,
     Tree,
     can_descend,
-    descend,
     edge_range,
+    extend_path,
     has_no_action,
     path_end,
     unsigned,
@@ -96,7 +96,7 @@ def select_by(choose: Callable[..., int]) -> Callable[..., tuple[int, int]]:
     def select(tree: Tree, params: Record) -> tuple[int, int]:
         descent = tree.descent
         if descent.last_edge != NONE:
-            descend(tree, descent.last_edge, descent.last_outcome)
+            extend_path(tree, descent.last_edge, descent.last_outcome)
             tree.path[descent.depth - 1].reward = descent.last_reward  # The sample, not the mean.
             descent.leaves_left -= descent.last_was_new
             descent.last_edge = NONE
@@ -112,7 +112,7 @@ def select_by(choose: Callable[..., int]) -> Callable[..., tuple[int, int]]:
             edge = tree.edges[unsigned(index)]
             if _needs_sample(edge):
                 return index, 1
-            descend(tree, index, _known_outcome(tree, edge))
+            extend_path(tree, index, _known_outcome(tree, edge))
         return 0, 0
 
     return select
@@ -220,6 +220,18 @@ def most_visited(
             if wins:
                 best, best_quality = index, qualities[action]
     return best, best_quality
+
+
+@inlined
+def decide(tree: Tree, qualities: Floats, histogram: Floats, params: Record) -> tuple[int, float]:
+    """Play the most visited edge. With no visits at all, that would be a random one."""
+    best, quality = most_visited(tree, qualities, histogram, params)
+    if not tree.edges[best].visits:
+        raise PonderError(
+            "No pass has visited an edge of the root. The algorithm's select must descend by the "
+            "edge that it had stepped, and its backup must count visits, as mean_backup does."
+        )
+    return best, quality
 
 
 @inlined

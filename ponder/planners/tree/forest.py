@@ -68,6 +68,7 @@ HEADER = record(
 # A pass, which pauses whenever it needs the model. A tree has `leaf_batch_size` of them.
 DESCENT = record(
     leaves_left="i8",
+    n_steps="i8",  # How often it has asked for the model.
     depth="i8",
     mark="i8",
     last_edge="i8",  # What the model was last stepped on, and what came of it.
@@ -262,7 +263,23 @@ def path_end(tree: Tree) -> Record:
 
 @inlined
 def descend(tree: Tree, edge: int, outcome: int) -> None:
-    """Extend the path by an edge and one of its outcomes, both given by index."""
+    """Extend the path by an edge of its last node and an outcome of that, both given by index."""
+    node, known = path_end(tree), NONE
+    if 0 <= edge - node.first_edge < node.n_edges and tree.descent.depth + 1 < len(tree.path):
+        known = tree.edges[edge].first_outcome
+    while known != NONE and known != outcome:
+        known = tree.outcomes[known].next
+    if known == NONE:
+        raise PonderError(
+            "descend needs an edge of path_end(tree), and an outcome of that edge. An edge has no "
+            "outcome until select has had it stepped."
+        )
+    extend_path(tree, edge, outcome)
+
+
+@inlined
+def extend_path(tree: Tree, edge: int, outcome: int) -> None:
+    """Descend with no check."""
     descent, reached = tree.descent, tree.outcomes[unsigned(outcome)]
     depth, mark, child = unsigned(descent.depth), descent.mark, unsigned(reached.child)
     descent.looped = tree.nodes[child].mark == mark

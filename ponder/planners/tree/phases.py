@@ -15,8 +15,8 @@ from ponder.planners.tree.forest import (
     NONE,
     Tree,
     add_outcome,
-    descend,
     edge_range,
+    extend_path,
     find_outcome,
     goes_on,
     key_at,
@@ -60,7 +60,7 @@ def phases_of(prepare: Any, select: Any, backup: Any, decide: Any) -> Phases:
                 descent.is_under_way = True
                 _begin_pass(tree)
             elif descent.wants_edges:
-                descend(tree, descent.last_edge, descent.last_outcome)
+                extend_path(tree, descent.last_edge, descent.last_outcome)
                 descent.wants_edges, descent.last_edge = False, NONE
             first, count = select(tree, params)
             end = path_end(tree)
@@ -71,6 +71,9 @@ def phases_of(prepare: Any, select: Any, backup: Any, decide: Any) -> Phases:
                         "The algorithm's select must return one edge of path_end(tree), or with "
                         "expands_all_actions a range of them."
                     )
+                descent.n_steps += 1
+                if descent.n_steps > 2 * len(tree.edges) + 1000:
+                    raise PonderError("The algorithm's select must end a pass, with (0, 0).")
                 return first, count
             if end.first_edge == NONE and descent.leaves_left and goes_on(tree, end):
                 # Taking the last step again shows the legal actions.
@@ -112,7 +115,7 @@ def phases_of(prepare: Any, select: Any, backup: Any, decide: Any) -> Phases:
 def _begin_pass(tree: Tree) -> None:
     header, descent = tree.header, tree.descent
     descent.mark = header.last_mark = header.last_mark % 2_000_000_000 + 1
-    descent.depth, descent.leaves_left = 0, tree.settings.n_leaves_to_expand
+    descent.depth, descent.n_steps, descent.leaves_left = 0, 0, tree.settings.n_leaves_to_expand
     descent.last_edge, descent.looped, descent.wants_edges = NONE, False, False
     tree.path[0].node = header.root
     tree.nodes[header.root].mark = descent.mark

@@ -7,13 +7,10 @@ the model.
 
 import contextlib
 import functools
-import traceback
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numba.core.errors import NumbaError
-from numba.types import Record
 
 from ponder._capabilities import obstacle_to
 from ponder.data.outputs import read_output
@@ -23,7 +20,7 @@ from ponder.errors import PonderError
 from ponder.models.base import Floats, Ints, Model, Positions, Seeds, max_batch_size
 from ponder.planners.base import Decisions, PassContext, Search
 from ponder.planners.determinism import DeterminismCheck
-from ponder.planners.tree.algorithm import compiled_phases
+from ponder.planners.tree.algorithm import compile_error, compiled_phases
 from ponder.planners.tree.batches import (
     ACTION,
     ACTION_SEED,
@@ -153,16 +150,8 @@ class TreeSearch(Search):
         except BaseException as error:
             # Leaves that were never rated must not last.
             self.store.forest.headers["n_nodes"][roots.env_indices] = 0
-            # Numba raises a bare KeyError for a field that a record lacks.
-            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-            lacks_field = isinstance(error, KeyError) and isinstance(
-                frame.f_locals.get("self"), Record
-            )
-            if isinstance(error, NumbaError) or lacks_field:
-                what = f"the search by {self.options.algorithm!r}"
-                if lacks_field:
-                    what += ", which uses a field that is no declared parameter or statistic"
-                raise PonderError(f"Numba cannot compile {what}: {error}") from error
+            if explained := compile_error(self.options.algorithm, error):
+                raise explained from error
             raise
 
     def _decisions(self, choices: Choices, total_depth: int) -> Decisions:
