@@ -5,6 +5,7 @@ methods. A subclass that replaces one of those loses the capability until it dec
 Any other subclass keeps it.
 """
 
+import functools
 from typing import Any
 
 # Each capability, and the methods that it vouches for.
@@ -33,12 +34,16 @@ _METHODS = {
 
 def obstacle_to(capability: str, part: Any) -> str | None:
     """Say why a part lacks a capability, or return None if it has it."""
-    kind = type(part)
-    declarer = next((base for base in kind.__mro__ if capability in vars(base)), None)
+    kind, own = type(part), getattr(part, "__dict__", ())
+    declarer = _declarer(kind, capability)
     if declarer is None or not getattr(part, capability):
         return f"it is a {kind.__name__}"
     for method in _METHODS[capability]:
-        is_replaced = getattr(kind, method, None) is not getattr(declarer, method, None)
-        if is_replaced or method in getattr(part, "__dict__", ()):
+        if method in own or getattr(kind, method, None) is not getattr(declarer, method, None):
             return f"{kind.__name__} has its own {method}"
     return None
+
+
+@functools.lru_cache(maxsize=256)
+def _declarer(kind: type, capability: str) -> type | None:
+    return next((base for base in kind.__mro__ if capability in vars(base)), None)

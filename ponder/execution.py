@@ -80,11 +80,10 @@ def choose_route(agents: Sequence[Any], envs: Sequence[Any], model: Any, host: H
     not_fused = [*_why_not_fused(agents, model, host)] if is_tree else []
     may_fuse = is_tree and not not_fused
     # A network is built only once it is needed, so it is looked at only if it can matter.
-    inference, not_dense = None, list[str]()
-    if may_fuse:
-        inference, not_dense = _choose_inference(host, _network_shapes(agent, model))
-    elif host.n_envs and agent.network_signature(env.observation_space, env.action_space):
-        inference, not_dense = _choose_inference(host, Ellipsis)
+    shapes = _network_shapes(agent, model) if may_fuse else None
+    is_explained = host.n_envs and agent.network_signature(env.observation_space, env.action_space)
+    network = host.network() if host.network and (shapes or is_explained) else None
+    inference, not_dense = _choose_inference(network, shapes)
     search = None if model is None else "fused" if may_fuse and not not_dense else "loop"
 
     batching, not_batched = _choose_batching(agents, envs, model, host)
@@ -148,15 +147,15 @@ def _network_shapes(agent: Any, model: Model) -> Any:
     return (shape, tuple(head.shape for head in heads)) if heads else None
 
 
-def _choose_inference(host: Host, shapes: Any) -> Choice:
-    """`shapes` are those that a fused search needs, None if it asks no network, or any."""
-    if not (shapes and host.network):
+def _choose_inference(network: Any, shapes: Any) -> Choice:
+    """`shapes` are those that a fused search needs, if there may be one."""
+    if network is None:
         return None, []
-    if problem := why_not_dense(network := host.network()):
+    if problem := why_not_dense(network):
         needs = "The dense kernel, which a fused search runs, needs a small dense KerasNetwork."
         return "predict", [f"{needs} {problem}"]
     dense: Any = dense_model_of(network)
-    if shapes not in (Ellipsis, (dense.raw_shape, dense.output_shapes)):  # The loop will say more.
+    if shapes and shapes != (dense.raw_shape, dense.output_shapes):  # The loop will say more.
         return "dense", ["A fused search needs a network with the agent's signature."]
     return "dense", []
 

@@ -100,7 +100,7 @@ class PlainRecord(np.void):  # type: ignore[misc]
         return widest(value) if widest and not value.shape else value
 
     def __repr__(self) -> str:
-        return repr({name: self[name].tolist() for name in self.dtype.names[:-1]})
+        return repr({name: self[name].tolist() for name in (self.dtype.names or ())[:-1]})
 
     __str__ = __repr__
 

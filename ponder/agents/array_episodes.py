@@ -69,10 +69,8 @@ def _play_line(
 
 def _take_real_steps(model: CompiledModel, env_indices: Ints, line: Line) -> Positions:
     """As `CompiledEnv.step`: only dynamics that draw get a seed from the env's generator."""
-    seeds, depths = (
-        np.zeros(len(env_indices), np.uint64),
-        np.full_like(env_indices, -1),
-    )  # They reach roots.
+    seeds = np.zeros(len(env_indices), np.uint64)
+    depths = np.full_like(env_indices, -1)  # The steps reach roots.
     step = env_indices, depths, line.states, line.decisions.actions, seeds
     reached = result_of(model.step(*step))
     if not reached.by_chance.any():

@@ -134,10 +134,8 @@ class LocalBatchStepper(BatchStepper):
 
     def _explain(self, agent_params: Any, solve_kwargs: dict[str, Any]) -> Route:
         self._server.update(agent_params, None)
-        host, (env, agent) = (
-            self._host(solve_kwargs)._replace(n_envs=self.n_envs),
-            self._envs_and_agents[0],
-        )
+        host = self._host(solve_kwargs)._replace(n_envs=self.n_envs)
+        env, agent = self._envs_and_agents[0]
         if not isinstance(agent, PlanningAgent):
             return choose_route([agent], [env], None, host)
         like = _like_agents(dict(enumerate(self._envs_and_agents)))[0] if agent.lockstep else [0]

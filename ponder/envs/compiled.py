@@ -275,9 +275,11 @@ def runs_compiled(env: Any) -> bool:
 
 def why_not_compiled(env: Any) -> str | None:
     """Say why `runs_compiled` is false, or return None."""
+    if runs_compiled(env):
+        return None
     *wrappers, simulator = layers_of(env)
     if not isinstance(simulator, CompiledEnv):
         return f"{type(simulator).__name__} is no CompiledEnv"
     names = ", ".join(type(layer).__name__ for layer in wrappers[1:] or wrappers)
-    wrapped = f"it is wrapped in {names}" if wrappers else None
+    wrapped = f"it is wrapped in {names}"
     return obstacle_to("_has_compiled_dynamics", simulator) or wrapped

@@ -20,7 +20,7 @@ from ponder.models.base import Ints, Model, Positions
 PassContext = Callable[[], AbstractContextManager[Any]]
 
 
-_CONSTANTS: Any = numbers.Number, str, bytes, tuple, frozenset, np.generic
+_CONSTANTS: Any = numbers.Number, str, bytes, frozenset, np.generic
 MAX_BUDGET = 100_000_000
 
 
@@ -40,8 +40,11 @@ class EqualByAttributes:
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self) or vars(self).keys() != vars(other).keys():
             return False
-        pairs = ((value, vars(other)[name]) for name, value in vars(self).items())
-        return all(a is b or (isinstance(a, _CONSTANTS) and np.array_equal(a, b)) for a, b in pairs)
+        others = vars(other)
+        for name, value in vars(self).items():
+            if value is not others[name] and not _is_same_constant(value, others[name]):
+                return False
+        return True
 
     def __hash__(self) -> int:
         return hash(type(self))
@@ -51,6 +54,14 @@ class EqualByAttributes:
         changed = copy.copy(self)
         vars(changed).update(changes)
         return changed
+
+
+def _is_same_constant(one: Any, other: Any) -> bool:
+    if isinstance(one, tuple) and type(other) is type(one):
+        return len(one) == len(other) and all(map(_is_same_constant, one, other))
+    return one is other or (
+        type(other) is type(one) and isinstance(one, _CONSTANTS) and one == other
+    )
 
 
 class Decisions(NamedTuple):

@@ -201,7 +201,7 @@ class FirstAction(Algorithm):
         while descent.leaves_left and can_descend(tree):
             index = path_end(tree).first_edge
             edge = tree.edges[index]
-            if (edge.n_outcomes == 0 or edge.by_chance) and params.fault != 2:
+            if (edge.n_outcomes == 0 or edge.by_chance or params.fault == 1) and params.fault != 2:
                 return index + 2 * (params.fault == 3), 1
             if params.fault == 0:
                 return index, 1

@@ -174,7 +174,7 @@ def test_a_signal_stops_cleanly_and_a_second_writer_is_refused(number):
         preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # Even under nohup.
     ) as process:
         try:
-            process.stdout.readline(), process.stdout.readline()
+            next(line for line in process.stdout if line.startswith("epoch"))
             with pytest.raises(PonderError, match="Another process is writing"):
                 train("my run", None, resume=True)
         finally:

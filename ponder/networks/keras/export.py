@@ -173,7 +173,7 @@ class _Exporter:
         for name, kind in ACTIVATIONS.items():
             if layer.activation is getattr(activations, name):
                 return self._append(kind, span, span.size)
-        raise _refusal(layer, "has an activation that the dense kernel lacks")
+        raise _refusal(layer, f"has an activation other than {', '.join(ACTIVATIONS)}")
 
     def _append(self, kind: int, source: Span, size: int, **details: Any) -> Span:
         target = Span(self.end, size)

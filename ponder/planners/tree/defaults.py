@@ -20,9 +20,9 @@ from ponder.planners.tree.forest import (
     NONE,
     Record,
     Tree,
-    can_descend,
     edge_range,
     extend_path,
+    goes_on,
     has_no_action,
     path_end,
     unsigned,
@@ -34,6 +34,10 @@ from ponder.streams import integer
 # the root of its visits. Past that it revisits known ones, so that the tree still
 # deepens when no outcome ever repeats (Couëtoux et al., 2011).
 OUTCOME_WIDENING = 3.0
+NAN_SCORE = (
+    "The selection_rule or the algorithm's score gave NaN, as 0 / 0 does for an action with no "
+    "visits. Return math.inf for an action that must be tried."
+)
 
 
 @inlined
@@ -78,11 +82,8 @@ def choose_by(score_of: Callable[..., float]) -> Callable[..., int]:
                 wins, n_ties = beats(tree, score, best_score, n_ties)
                 if wins:
                     best, best_score = index, score
-            elif score != -math.inf:
-                raise PonderError(
-                    "The selection_rule or the algorithm's score gave NaN, as 0 / 0 does for an "
-                    "action with no visits. Return math.inf for an action that must be tried."
-                )
+            elif math.isnan(score):
+                raise PonderError(NAN_SCORE)
         return best
 
     return choose
@@ -100,8 +101,8 @@ def select_by(choose: Callable[..., int]) -> Callable[..., tuple[int, int]]:
             tree.path[descent.depth - 1].reward = descent.last_reward  # The sample, not the mean.
             descent.leaves_left -= descent.last_was_new
             descent.last_edge = NONE
-        while descent.leaves_left and can_descend(tree):
-            node = path_end(tree)
+        node = path_end(tree)
+        while descent.leaves_left and goes_on(tree, node) and node.n_edges:
             index = choose(tree, node, params)
             if unsigned(index - node.first_edge) >= node.n_edges:
                 if index == NONE:
@@ -112,7 +113,7 @@ def select_by(choose: Callable[..., int]) -> Callable[..., tuple[int, int]]:
             edge = tree.edges[unsigned(index)]
             if _needs_sample(edge):
                 return index, 1
-            extend_path(tree, index, _known_outcome(tree, edge))
+            node = tree.nodes[unsigned(extend_path(tree, index, _known_outcome(tree, edge)))]
         return 0, 0
 
     return select
@@ -153,11 +154,7 @@ def backup_with(update: Callable[..., None]) -> Callable[..., None]:
             node, edge = tree.nodes[unsigned(step.node)], tree.edges[unsigned(step.edge)]
             node.visits += 1
             edge.visits += 1
-            # In a graph, passes along other paths have changed the other edges' children too.
-            first, count = unsigned(step.edge), 1
-            if tree.settings.graph_mode:
-                first, count = unsigned(node.first_edge), unsigned(node.n_edges)
-            for index in range(first, first + count):
+            for index in stale_edges(tree, node, step.edge):
                 if tree.edges[index].visits:
                     refresh(tree, node, tree.edges[index])
             total = node.rating
@@ -177,6 +174,13 @@ def _no_update(tree: Tree, node: Record, edge: Record, return_: float, params: R
 
 
 mean_backup = backup_with(_no_update)
+
+
+@inlined
+def stale_edges(tree: Tree, node: Record, taken: int) -> range:
+    """List the edges that a pass may have changed. In a graph, other paths change them too."""
+    first, count = (node.first_edge, node.n_edges) if tree.settings.graph_mode else (taken, 1)
+    return range(unsigned(first), unsigned(first) + unsigned(count))
 
 
 @inlined

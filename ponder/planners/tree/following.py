@@ -99,11 +99,8 @@ class LineSearch(Search):
 
     def _best_line(self, index: int) -> list[_Move]:
         forest, line = self._search.store.forest, []
-        nodes, edges, children = (
-            forest.nodes[index],
-            forest.edges[index],
-            forest.outcomes[index]["child"],
-        )
+        nodes, edges = forest.nodes[index], forest.edges[index]
+        children = forest.outcomes[index]["child"]
         keys, firsts, counts = nodes["key"], nodes["first_edge"], nodes["n_edges"]
         node, marks = forest.headers["root"][index], edges["on_best_line"]
         while True in (own := marks[firsts[node] : firsts[node] + counts[node]].tolist()):

@@ -278,14 +278,15 @@ def descend(tree: Tree, edge: int, outcome: int) -> None:
 
 
 @inlined
-def extend_path(tree: Tree, edge: int, outcome: int) -> None:
-    """Descend with no check."""
+def extend_path(tree: Tree, edge: int, outcome: int) -> int:
+    """Descend with no check, and return the index of the node that is reached."""
     descent, reached = tree.descent, tree.outcomes[unsigned(outcome)]
     depth, mark, child = unsigned(descent.depth), descent.mark, unsigned(reached.child)
     descent.looped = tree.nodes[child].mark == mark
     tree.nodes[child].mark = mark
     tree.path[depth].edge, tree.path[depth].reward = edge, reached.reward
     descent.depth, tree.path[depth + 1].node = depth + 1, child
+    return child
 
 
 @inlined

@@ -1,7 +1,7 @@
 """The search loop: select, step the model, rate the new leaves, and back up.
 
-The loop is Python, so that the step and the rating may yield to a network. Each of its lines is
-a kernel over a batch of trees. Trees need not be at the same pass: each runs on until it needs
+The loop is Python, so that the step and the rating may yield to a network. The rest is done by
+kernels over a batch of trees. Trees need not be at the same pass: each runs on until it needs
 the model.
 """
 
@@ -56,9 +56,8 @@ class TreeSearch(Search):
     def plan(self, roots: Positions, each_pass: PassContext | None = None) -> Coroutine[Decisions]:
         forest, trees, n_passes = self.store.forest, roots.env_indices, self.options.n_passes
         with self._searching(roots):
-            states = self.store.states.reshape(
-                forest.nodes.size, *roots.states.shape[1:]
-            )  # By slot.
+            # By slot, which numbers a node across the forest.
+            states = self.store.states.reshape(forest.nodes.size, *roots.states.shape[1:])
             yield from self._place_roots(roots, states)
             self._kernels.prepare(forest, trees)
             # Callbacks see one pass at a time, or one of each descent.

@@ -20,18 +20,25 @@ import gin
 import numpy as np
 
 from ponder._jit import inlined
-from ponder.errors import require_flag, require_range
+from ponder.errors import PonderError, require_flag, require_range
 from ponder.models.base import TERMINATED, Floats
 from ponder.planners.selection import SelectionRule, compiled_rule, puct
 from ponder.planners.tree.algorithm import Algorithm
-from ponder.planners.tree.defaults import beats, make_certain, mean_backup, open_edges, refresh
+from ponder.planners.tree.defaults import (
+    NAN_SCORE,
+    beats,
+    make_certain,
+    mean_backup,
+    open_edges,
+    refresh,
+    stale_edges,
+)
 from ponder.planners.tree.forest import (
     NONE,
     Record,
     Tree,
     edge_range,
     has_no_action,
-    normalised,
     path_end,
     unsigned,
 )
@@ -82,9 +89,9 @@ class PUCT(Algorithm):
             edge.noisy_prior = (1.0 - weight) * edge.prior + weight * noise
 
     @property
-    def score(self) -> Callable[..., float]:  # type: ignore[override]
-        """Score an edge by the selection rule."""
-        return _score_by(compiled_rule(self.selection_rule))
+    def choose(self) -> Callable[..., int]:  # type: ignore[override]
+        """Take the edge that the selection rule scores highest."""
+        return _choose_by(compiled_rule(self.selection_rule))
 
     @staticmethod
     @inlined
@@ -118,29 +125,39 @@ class PUCT(Algorithm):
 
 
 @functools.cache
-def _score_by(rule: SelectionRule) -> Callable[..., float]:
+def _choose_by(rule: SelectionRule) -> Callable[..., int]:
     @inlined
-    def score(tree: Tree, node: Record, edge: Record, params: Record) -> float:
-        if edge.proven or node.proven:
-            return -math.inf
-        if edge.has_quality:
-            quality = normalised(tree, edge.quality)
-        elif params.optimistic or not tree.header.scale:
-            quality = 1.0
-        else:
-            quality = min(max(normalised(tree, node.value), 0.0), 1.0)
-        visits = edge.visits + edge.pending
-        if edge.pending:  # Virtual loss: until they are back, they count as the worst.
-            quality *= edge.visits / visits
-        prior = np.float64(edge.prior if tree.descent.depth else edge.noisy_prior)
-        if tree.settings.widening_scale:  # The open edges get all of the prior.
-            prior *= node.n_edges / len(open_edges(tree, node))
-        result = rule(quality, prior, visits, node.visits, params.exploration_weight)
-        if abs(result) == math.inf:  # Of the actions that must be tried, the best rated goes first.
-            return 1e300 * (1.0 + quality) if result > 0 else -1e300
-        return result
+    def choose(tree: Tree, node: Record, params: Record) -> int:
+        if node.proven:
+            return NONE
+        low, scale, at_root = tree.header.low, tree.header.scale, tree.descent.depth == 0
+        choices, parent_visits = open_edges(tree, node), node.visits
+        # The open edges get all of the prior.
+        share = node.n_edges / len(choices) if tree.settings.widening_scale else 1.0
+        untried = 1.0
+        if scale and not params.optimistic:
+            untried = min(max((node.value - low) * scale, 0.0), 1.0)
+        best, best_score, n_ties = NONE, -math.inf, 0
+        for index in choices:
+            edge = tree.edges[index]
+            if edge.proven:
+                continue
+            quality = (edge.quality - low) * scale if edge.has_quality else untried
+            visits = edge.visits + edge.pending
+            if edge.pending:  # Virtual loss: until they are back, they count as the worst.
+                quality *= edge.visits / visits
+            prior = (edge.noisy_prior if at_root else edge.prior) * share
+            score = rule(quality, prior, visits, parent_visits, params.exploration_weight)
+            if not score < math.inf:
+                if math.isnan(score):
+                    raise PonderError(NAN_SCORE)
+                score = 1e300 * (1.0 + quality)  # It must be tried. The best rated goes first.
+            wins, n_ties = beats(tree, score, best_score, n_ties)
+            if wins:
+                best, best_score = index, score
+        return best
 
-    return score
+    return choose
 
 
 @inlined
@@ -150,11 +167,8 @@ def _decide_by_visits(
     """Go by the visits of the edges that are not proven."""
     edges, most, n_visits = edge_range(tree.nodes[tree.header.root]), 0, 0
     for index in edges:
-        if not tree.edges[index].proven:
-            most, n_visits = (
-                max(most, tree.edges[index].visits),
-                n_visits + tree.edges[index].visits,
-            )
+        visits = 0 if tree.edges[index].proven else tree.edges[index].visits
+        most, n_visits = max(most, visits), n_visits + visits
     best, best_quality, n_ties = NONE, -math.inf, 0
     for index in edges:
         edge = tree.edges[index]
@@ -187,12 +201,14 @@ def _proving_backup(tree: Tree) -> None:
         node = tree.nodes[unsigned(step.node)]
         node.visits += 1
         tree.edges[unsigned(step.edge)].visits += 1
+        for index in stale_edges(tree, node, step.edge):
+            edge = tree.edges[index]
+            if edge.visits:
+                refresh(tree, node, edge)
+                edge.proven |= _leads_to_proof(tree, edge)
         total, count, sure, all_proven = node.rating, 1, -math.inf, True
         for index in edge_range(node):
             edge = tree.edges[index]
-            if index == step.edge or (tree.settings.graph_mode and edge.visits):
-                refresh(tree, node, edge)
-                edge.proven |= _leads_to_proof(tree, edge)
             if edge.proven:
                 sure = max(sure, edge.quality)
             else:

@@ -42,11 +42,8 @@ def moves_kernel(
         for row in range(first, stop):
             forest, index, report = task.trees.forest, task.env_indices[row], work.report[0]
             work.header[0], work.streams[3] = forest.headers[index], forest.streams[index]
-            tree, states, header = (
-                _tree_in(forest, index, work),
-                task.trees.states[index],
-                work.header[0],
-            )
+            tree, header = _tree_in(forest, index, work), work.header[0]
+            states = task.trees.states[index]
             report.fault = report.n_moves = report.n_rows = report.total_depth = report.drew = 0
             copy_row(task.roots[row], state)
             for move in range(min(task.max_moves, task.horizons[row])):

@@ -70,10 +70,8 @@ class FusedSearch(TreeSearch):
     def plan_ahead(self, roots: Positions) -> Coroutine[Line]:
         # No result depends on how far a call plays.
         bytes_a_move = roots.states.nbytes + 16 * len(roots.states) * (2 + self.store.edges.n)
-        max_moves, start = (
-            max(1, min(self._max_moves, BYTES_A_CALL // bytes_a_move)),
-            time.monotonic(),
-        )
+        max_moves = max(1, min(self._max_moves, BYTES_A_CALL // bytes_a_move))
+        start = time.monotonic()
         task, total_depth = yield from self._search_moves(roots, max_moves)
         n_moves, seconds = task.reports["n_moves"], max(time.monotonic() - start, 1e-6)
         self._max_moves = min(4 * int(n_moves.max()), int(max_moves * SECONDS_A_CALL / seconds))
