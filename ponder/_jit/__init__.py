@@ -23,6 +23,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 IS_DISABLED = bool(numba.config.DISABLE_JIT)
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 _specialised: dict[Any, Callable[..., Any]] = {}
+_last_params: tuple[Any, Any] = object(), None
 
 
 def record(**fields: Any) -> np.dtype[Any]:
@@ -74,7 +75,10 @@ def specialised(
     Working out the types of dozens of nested arrays takes longer than a small search. So it is
     done once for each `variant` and type of `params`, which must decide all the rest.
     """
-    key = function, numba.typeof(params), variant
+    global _last_params
+    if (last := _last_params)[0] is not params:  # Every batch of a stepper brings the same ones.
+        last = _last_params = params, numba.typeof(params)
+    key = function, last[1], variant
     if key not in _specialised:
         _specialised[key] = function.compile(tuple(map(numba.typeof, example)))
     return _specialised[key]
