@@ -148,7 +148,8 @@ def backup_with(update: Callable[..., None]) -> Callable[..., None]:
         child = path_end(tree)
         if has_no_action(child):
             child.value = 0.0
-        return_ = child.value
+        return_, header = child.value, tree.header
+        is_bounded = tree.settings.has_stages and not tree.settings.is_game
         for depth in range(tree.descent.depth - 1, -1, -1):
             step = tree.path[unsigned(depth)]
             node, edge = tree.nodes[unsigned(step.node)], tree.edges[unsigned(step.edge)]
@@ -161,6 +162,9 @@ def backup_with(update: Callable[..., None]) -> Callable[..., None]:
             for index in edge_range(node):
                 total += tree.edges[index].visits * tree.edges[index].quality
             node.value = total / node.visits
+            if is_bounded:  # A cycle that costs would lose more with every pass, past all time.
+                least = header.least_reward * (header.horizon - 1) + header.least_rating
+                node.value = max(node.value, least)
             return_ = step.reward + _seen_from(tree, node, child, return_)
             update(tree, node, edge, return_, params)
             child = node
@@ -199,11 +203,6 @@ def refresh(tree: Tree, node: Record, edge: Record) -> None:
         index = outcome.next
     if edge.n_samples:
         edge.quality = total if edge.n_samples == 1 else total / edge.n_samples
-        if tree.settings.has_stages and not tree.settings.is_game:
-            # A cycle that costs would lose more with every pass, past what the time limit allows.
-            header = tree.header
-            least = header.least_reward * header.horizon + header.least_rating
-            edge.quality = max(edge.quality, least)
         edge.has_quality = True
         widen_range(tree, edge.quality)
 

@@ -137,7 +137,7 @@ def _choose_by(rule: SelectionRule) -> Callable[..., int]:
         untried = 1.0
         if scale and not params.optimistic:
             untried = min(max((node.value - low) * scale, 0.0), 1.0)
-        best, best_score, n_ties = NONE, -math.inf, 0
+        best, best_score, best_quality, n_ties = NONE, -math.inf, 0.0, 0
         for index in choices:
             edge = tree.edges[index]
             if edge.proven:
@@ -148,13 +148,16 @@ def _choose_by(rule: SelectionRule) -> Callable[..., int]:
                 quality *= edge.visits / visits
             prior = (edge.noisy_prior if at_root else edge.prior) * share
             score = rule(quality, prior, visits, parent_visits, params.exploration_weight)
-            if not score < math.inf:
-                if math.isnan(score):
-                    raise PonderError(NAN_SCORE)
-                score = 1e300 * (1.0 + quality)  # It must be tried. The best rated goes first.
-            wins, n_ties = beats(tree, score, best_score, n_ties)
-            if wins:
-                best, best_score = index, score
+            if score > best_score:
+                best, best_score, best_quality, n_ties = index, score, quality, 1
+            elif score == best_score:
+                # Of the actions that must be tried, the best rated goes first.
+                rival = best_quality if score == math.inf else quality
+                wins, n_ties = beats(tree, quality, rival, n_ties)
+                if wins:
+                    best, best_quality = index, quality
+            elif math.isnan(score):
+                raise PonderError(NAN_SCORE)
         return best
 
     return choose
