@@ -34,7 +34,8 @@ _METHODS = {
 
 def obstacle_to(capability: str, part: Any) -> str | None:
     """Say why a part lacks a capability, or return None if it has it."""
-    kind, own = type(part), getattr(part, "__dict__", ())
+    kind: Any = type(part)
+    own = getattr(part, "__dict__", ())
     declarer = _declarer(kind, capability)
     if declarer is None or not getattr(part, capability):
         return f"it is a {kind.__name__}"
