@@ -11,6 +11,7 @@ import pytest
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.random import default_rng
 
 import ponder
 from ponder import agents, envs, planners, testing, trainers, viz
@@ -19,8 +20,10 @@ from ponder.data import DynamicsSignature, LatentSignature
 from ponder.errors import PonderError, PonderWarning
 from ponder.models import EnsembleModel, LatentModel
 from ponder.networks import CategoricalNetwork, DummyNetwork, EnsembleNetwork, LatentNetwork
-from ponder.networks.keras.categorical import Bins
+from ponder.networks.bins import Bins
+from ponder.networks.inference import dense_model_of
 from ponder.networks.keras.importing import import_keras
+from ponder.networks.world_models.latent import to_unit_range
 from ponder.runner import Runner
 from ponder.runner.checkpoints import Checkpoints, read_state
 from tests.helpers import FunctionNetwork, begin, mcts, play
@@ -144,6 +147,21 @@ def test_bins_give_back_the_number(number, n):
     shares = bins.encode(np.array([number]))
     assert shares.sum() == pytest.approx(1) and np.count_nonzero(shares) <= 2
     assert bins.decode(np.log(shares + 1e-30)) == pytest.approx(number, rel=1e-4, abs=1e-4)
+
+
+def test_dense_heads_are_decoded_and_scaled_as_in_numpy():
+    signature, rng = LatentSignature(Lock.observation_space, Lock.action_space, 11), default_rng(0)
+    network = LatentNetwork(signature, (8,), n_reward_bins=13, seed=0)
+    dynamics = network._parts[1]
+    inputs = 4 * rng.normal(size=(50, 11)).astype(np.float32), rng.integers(3, size=50)
+    for _ in range(2):  # New weights must reach the derived models.
+        dynamics.params = [rng.normal(size=a.shape).astype(np.float32) for a in dynamics.params]
+        assert dense_model_of(dynamics) is dense_model_of(dynamics) is not None
+        latents, logits = dynamics._current_model()([inputs[0], np.eye(3)[inputs[1]]])
+        output = network.predict(signature.request(50, latent=inputs[0], action=inputs[1]))
+        assert output["latent"] == pytest.approx(to_unit_range(latents.numpy(), np), abs=1e-5)
+        assert output["reward"] == pytest.approx(Bins(13, 20).decode(logits.numpy()), abs=1e-3)
+        assert np.ptp(output["reward"]) > 1
 
 
 def test_a_target_past_the_bins_warns():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from ponder.data import NetworkSignature, TensorSignature, nested
 from ponder.errors import PonderError, PonderWarning
-from ponder.networks import CategoricalNetwork, DummyNetwork, KerasNetwork
+from ponder.networks import DummyNetwork, KerasNetwork
 from ponder.networks.inference import dense_model_of, predictor, why_not_dense
 from ponder.networks.keras.importing import import_keras
 
@@ -148,7 +148,6 @@ def test_only_replacing_predict_costs_a_subclass_the_dense_kernel():
     assert why_not_dense(harmless) is None
     patched.predict = lambda inputs: inputs
     for network, reason in [
-        (CategoricalNetwork(PLAIN), "CategoricalNetwork has its own predict"),
         (patched, "KerasNetwork has its own predict"),
         (DummyNetwork(PLAIN), "it is a DummyNetwork"),
     ]:

@@ -4,10 +4,17 @@ A network declares that it can give its weights to the dense kernel by defining 
 That returns an object with a `dense_model`, or with None there and a `reason`.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from ponder._capabilities import obstacle_to
 from ponder.networks.inference.dense import DenseModel
+
+
+class Export(NamedTuple):
+    """The least that `_export()` may return."""
+
+    dense_model: DenseModel | None
+    reason: str | None = None
 
 
 def dense_model_of(network: Any) -> DenseModel | None:

@@ -8,9 +8,14 @@ import numpy as np
 
 from ponder.data import LatentSignature, NetworkSignature, nested
 from ponder.errors import PonderError
+from ponder.networks.inference import dense_model_of
+from ponder.networks.inference.dense import DenseModel, Head, Stage
+from ponder.networks.inference.program import LEAST_RANGE, UNIT_RANGE
 from ponder.networks.keras.categorical import CategoricalNetwork
 from ponder.networks.keras.network import KerasNetwork
 from ponder.networks.world_models.composite import CompositeNetwork, ModelFn, part_settings
+
+_HEADS = Head(0, (Stage(UNIT_RANGE),)), Head(1)  # The latent row, and any reward.
 
 
 @gin.configurable
@@ -56,18 +61,29 @@ class LatentNetwork(CompositeNetwork):
         representation, dynamics = self._parts
         is_root = inputs["is_root"]
         if is_root.all():
-            output = {"latent": representation.predict(inputs["observation"])}
-            output["reward"] = np.zeros((len(is_root), 1), np.float32)
-        else:
-            output = dynamics.predict((inputs["latent"], inputs["action"]))
-            if is_root.any():
-                observations = nested.take(inputs["observation"], is_root)
-                output["latent"][is_root] = representation.predict(observations)
-                output["reward"][is_root] = 0
-        return output | {"latent": to_unit_range(output["latent"], np)}
+            (latents,) = _predict_scaled(representation, inputs["observation"])
+            return {"latent": latents, "reward": np.zeros((len(is_root), 1), np.float32)}
+        latents, rewards = _predict_scaled(dynamics, (inputs["latent"], inputs["action"]))
+        if is_root.any():
+            observations = nested.take(inputs["observation"], is_root)
+            latents[is_root], rewards[is_root] = _predict_scaled(representation, observations)[0], 0
+        return {"latent": latents, "reward": rewards}
+
+
+def _predict_scaled(part: Any, inputs: Any) -> list[np.ndarray]:
+    """List a part's outputs, with the latent rows stretched to the unit range."""
+    if dense := _scaled(part):
+        return dense.predict(dense.encode(inputs))
+    latents, *others = nested.leaves(part.predict(inputs))
+    return [to_unit_range(latents, np), *others]
+
+
+def _scaled(part: Any) -> DenseModel | None:
+    dense = dense_model_of(part)
+    return dense and dense.derive(_HEADS[: len(dense.output_shapes)])
 
 
 def to_unit_range(latents: Any, ops: Any) -> Any:
     """Stretch each row to [0, 1], so that unrolling cannot blow it up. `ops` may be NumPy."""
     low = ops.min(latents, axis=-1, keepdims=True)
-    return (latents - low) / (ops.max(latents, axis=-1, keepdims=True) - low + 1e-5)
+    return (latents - low) / (ops.max(latents, axis=-1, keepdims=True) - low + LEAST_RANGE)

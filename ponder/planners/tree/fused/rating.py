@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ponder._jit import inlined
 from ponder.models.compiled_steps import Choosing, Steps, copy_row, has_nan
-from ponder.networks.inference.dense import run_observation
+from ponder.networks.inference.program import run_observation
 from ponder.planners.tree.edge_actions import HIGH, LOW
 from ponder.planners.tree.forest import Record
 from ponder.planners.tree.fused.task import BAD_ENV, BAD_NETWORK, FINE, STRAY_LABEL, Work, World

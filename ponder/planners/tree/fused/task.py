@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ponder._jit import record
 from ponder.models.base import Floats, Ints, Seeds
-from ponder.networks.inference.dense import Float32s
+from ponder.networks.inference.program import Float32s
 from ponder.planners.tree.forest import Forest, Records
 from ponder.planners.tree.store import Choices
 

@@ -1,0 +1,185 @@
+"""The kernel that runs a dense model's program on one row.
+
+BLAS gives a row different last bits at different batch sizes, which changes
+decisions. This kernel sums each output in one fixed order, whatever the batch.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ponder._jit import inlined, kernel
+from ponder.networks.inference._simd import add, at_least, load, multiply_add, store, zeros
+
+Float32s = NDArray[np.float32]
+
+DENSE, DENSE_RELU, RESCALE, RELU, TANH, SIGMOID, ELU, SILU, EXP = range(9)
+# These have a constant for each entry.
+PLUS, TIMES = 9, 10
+# These read a whole tensor. The constants of FROM_BINS are a slope, and then each bin's point.
+UNIT_RANGE, FROM_BINS = 11, 12
+
+# Outputs are computed 64 at a time while that many are left, and then 8 at a time.
+WIDE, NARROW = 64, 8
+# From this many inputs on, a layer lists those that are not zero and reads only their weights.
+MANY_INPUTS = 80
+# Keeps UNIT_RANGE from dividing by zero.
+LEAST_RANGE = 1e-5
+
+
+class DenseArrays(NamedTuple):
+    """A dense model as kernels read it."""
+
+    program: NDArray[np.int64]  # [n_operations, 6]
+    weights: Float32s
+    columns: NDArray[np.int64]  # Where the outputs lie in the scratch row.
+    # How an observation becomes an input row: scaled, or with each label made one-hot.
+    scale: np.float32
+    first_label: int
+    n_labels: int
+
+
+@kernel
+def run_rows(
+    program: NDArray[np.int64],
+    weights: Float32s,
+    columns: NDArray[np.int64],
+    rows: Float32s,
+    scratch: Float32s,
+    output: Float32s,
+) -> None:
+    """Fill `output` [n, n_outputs] from encoded `rows` [n, n_inputs]."""
+    for row in range(len(rows)):
+        for column in range(rows.shape[1]):
+            scratch[column] = rows[row, column]
+        forward(program, weights, scratch)
+        for column in range(len(columns)):
+            output[row, column] = scratch[columns[column]]
+
+
+@inlined
+def run_observation(model: DenseArrays, observation: NDArray[Any], scratch: Float32s) -> bool:
+    """Encode a flat observation as `Encoder` does, and run it. False if a label is unknown."""
+    n_labels = model.n_labels
+    for index in range(0 if n_labels else len(observation)):
+        scratch[index] = np.float32(observation[index]) * model.scale
+    for index in range(len(observation) if n_labels else 0):
+        label = np.int64(observation[index]) - model.first_label
+        if label < 0 or label >= n_labels:
+            return False
+        for other in range(n_labels):
+            scratch[index * n_labels + other] = other == label
+    forward(model.program, model.weights, scratch)
+    return True
+
+
+@inlined
+def forward(program: NDArray[np.int64], weights: Float32s, scratch: Float32s) -> None:
+    """Run every layer on the one input row that starts `scratch`."""
+    for index in range(len(program)):
+        kind, source, n_inputs, target, n_outputs, offset = program[index]
+        inputs = scratch[source : source + n_inputs]
+        outputs = scratch[target : target + n_outputs]
+        if kind in (DENSE, DENSE_RELU):
+            floor = np.float32(0 if kind == DENSE_RELU else -math.inf)
+            _dense(inputs, weights[offset:], floor, outputs, scratch[len(scratch) - n_inputs :])
+        elif kind == UNIT_RANGE:
+            _unit_range(inputs, outputs)
+        elif kind == FROM_BINS:
+            outputs[0] = _from_bins(inputs, weights[offset], weights[offset + 1 :])
+        else:
+            _elementwise(kind, weights[offset:], inputs, outputs)
+
+
+@inlined
+def _dense(
+    inputs: Float32s, weights: Float32s, floor: Any, outputs: Float32s, spare: Float32s
+) -> None:
+    done = at = n_listed = 0
+    is_listed = len(inputs) >= MANY_INPUTS and len(outputs) > WIDE - NARROW
+    listed = spare.view(np.int32)
+    for index in range(len(inputs) if is_listed else 0):
+        listed[n_listed] = index
+        n_listed += inputs[index] != 0
+    while done + WIDE - NARROW < len(outputs):
+        wide = load(weights, at, WIDE)
+        at += WIDE
+        if is_listed:
+            for rank in range(n_listed):
+                index = listed[rank]
+                wide = multiply_add(inputs[index], load(weights, at + WIDE * index, WIDE), wide)
+        else:
+            for index in range(len(inputs)):
+                wide = multiply_add(inputs[index], load(weights, at + WIDE * index, WIDE), wide)
+        store(outputs, done, at_least(floor, wide))
+        done, at = done + WIDE, at + WIDE * len(inputs)
+    while done < len(outputs):
+        store(outputs, done, at_least(floor, _narrow_tile(inputs, weights[at:])))
+        done, at = done + NARROW, at + NARROW * (1 + len(inputs))
+
+
+@inlined
+def _narrow_tile(inputs: Float32s, tile: Float32s) -> Any:
+    """Sum in four chains: with one, each addition would wait for the last."""
+    a = load(tile, 0, NARROW)
+    b = c = d = zeros(NARROW)
+    index = 0
+    while index + 4 <= len(inputs):
+        at = NARROW * (1 + index)
+        a = multiply_add(inputs[index], load(tile, at, NARROW), a)
+        b = multiply_add(inputs[index + 1], load(tile, at + NARROW, NARROW), b)
+        c = multiply_add(inputs[index + 2], load(tile, at + 2 * NARROW, NARROW), c)
+        d = multiply_add(inputs[index + 3], load(tile, at + 3 * NARROW, NARROW), d)
+        index += 4
+    for rest in range(index, len(inputs)):
+        a = multiply_add(inputs[rest], load(tile, NARROW * (1 + rest), NARROW), a)
+    return add(add(a, b), add(c, d))
+
+
+@inlined
+def _elementwise(kind: int, constants: Float32s, inputs: Float32s, outputs: Float32s) -> None:
+    for index in range(len(inputs)):
+        x = inputs[index]
+        if kind == RESCALE:
+            outputs[index] = constants[0] * x
+        elif kind == PLUS:
+            outputs[index] = x + constants[index]
+        elif kind == TIMES:
+            outputs[index] = x * constants[index]
+        elif kind == EXP:
+            outputs[index] = math.exp(x)
+        elif kind == RELU:
+            outputs[index] = 0.0 if x < 0 else x
+        elif kind == TANH:
+            outputs[index] = math.tanh(x)
+        elif kind == ELU:
+            outputs[index] = x if x > 0 else math.expm1(x)
+        else:
+            outputs[index] = (x if kind == SILU else 1.0) / (1.0 + math.exp(-x))
+
+
+@inlined
+def _unit_range(inputs: Float32s, outputs: Float32s) -> None:
+    low = high = inputs[0]
+    for index in range(len(inputs)):
+        low, high = min(low, inputs[index]), max(high, inputs[index])
+    extent = high - low + np.float32(LEAST_RANGE)
+    for index in range(len(inputs)):
+        outputs[index] = (inputs[index] - low) / extent
+
+
+@inlined
+def _from_bins(logits: Float32s, slope: Any, points: Float32s) -> float:
+    """Do what `Bins.decode` does."""
+    top = logits[0]
+    for index in range(len(logits)):
+        top = max(top, logits[index])
+    total = moment = 0.0
+    for index in range(len(logits)):
+        mass = np.float64(math.exp(logits[index] - top))
+        total, moment = total + mass, moment + mass * points[index]
+    mean, slope = moment / total, np.float64(slope)
+    root = (math.sqrt(1 + 4 * slope * (abs(mean) + 1 + slope)) - 1) / (2 * slope)
+    return math.copysign(root * root - 1, mean) if mean else 0.0
