@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from ponder.networks.keras_network import Weights
 
 from ponder import streams, testing
 from ponder.batch_steppers import LocalBatchStepper
@@ -14,6 +13,7 @@ from ponder.data import nested
 from ponder.envs import CompiledEnv
 from ponder.execution import Host
 from ponder.networks import DummyNetwork, KerasNetwork
+from ponder.networks.framework import Weights
 from ponder.networks.inference.dense import DENSE, DenseLayout, Operation, Span, padded
 from ponder.planners.tree.fused.cuda import require_gpu
 from ponder.planners.tree.fused.search import Hardware

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import gin
 from gin import config as internals
 from gin.config import ConfigurableReference as Reference
+from gin.selector_map import SelectorMap
 
 # Runs enter this scope to build and play the agents and envs that they evaluate.
 EVALUATION_SCOPE = "evaluation"
@@ -27,7 +28,8 @@ class Key(NamedTuple):
     def __str__(self) -> str:
         if self.selector == MACRO:
             return "/".join(self.scope)
-        return "/".join([*self.scope, f"{self.selector.rpartition('.')[2]}.{self.parameter}"])
+        name = self.selector if self.selector.startswith("torch.") else self.selector.split(".")[-1]
+        return "/".join([*self.scope, f"{name}.{self.parameter}"])
 
     @property
     def is_for_evaluation(self) -> bool:
@@ -171,6 +173,26 @@ def standing_in_for(selectors: Iterable[str]) -> Iterator[None]:
             del internals._INVERSE_REGISTRY[internals._REGISTRY.pop(selector).wrapped]
 
 
+def register_by_full_names(classes: Mapping[str, type]) -> None:
+    """Register classes so that no shorter name finds them, which might be another library's."""
+    registry = internals._REGISTRY
+    registry.__class__ = _RegistryWithFullNames
+    for selector, value in classes.items():
+        if selector not in registry:
+            module, _, name = selector.rpartition(".")
+            gin.external_configurable(value, name, module)
+            # Gin looks a name up here first, and only then in its tree of suffixes.
+            registry._selector_map[selector] = registry.pop(selector)
+
+
+class _RegistryWithFullNames(SelectorMap):
+    def minimal_selector(self, complete_selector: str) -> str:
+        has_suffixes = complete_selector in self.matching_selectors(
+            complete_selector.split(".")[-1]
+        )
+        return super().minimal_selector(complete_selector) if has_suffixes else complete_selector
+
+
 def configurable_names() -> list[str]:
     """List the shortest name of everything that a config can refer to."""
     registry = internals._REGISTRY
@@ -201,8 +223,8 @@ def parameter_names(selector: str) -> list[str]:
 
 
 def is_built_in(selector: str) -> bool:
-    """Tell whether a full selector names something of Ponder's or Keras's, and not a user's."""
-    return selector.startswith(("ponder.", "keras."))
+    """Tell whether a full selector is Ponder's or a framework's, and not a user's."""
+    return selector.startswith(("ponder.", "keras.", "torch."))
 
 
 def is_constant(name: str) -> bool:

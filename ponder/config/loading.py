@@ -21,9 +21,12 @@ from ponder.config.syntax import Binding, named_stream, read_bindings, unindente
 from ponder.config.writing import write_bindings
 from ponder.errors import PonderError, suggestion
 from ponder.networks.keras.importing import register_with_gin
+from ponder.networks.torch.importing import classes_for_gin
 
 MAX_INCLUDE_DEPTH = 16
 MAX_FILES = 256
+# A reference to one of PyTorch's classes, or a binding of one.
+_TORCH_NAME = re.compile(r"^(?:[^#\n]*@)?(?:[\w.]+/)*torch\.(?:optim|nn)\.", re.MULTILINE)
 
 Source = str | os.PathLike[str]
 
@@ -150,6 +153,8 @@ class _Loader:
 
     def _scan(self, text: str, name: str) -> io.StringIO:
         text = unindented(text)
+        if _TORCH_NAME.search(text):
+            gin_state.register_by_full_names(classes_for_gin())
         self.bindings += read_bindings(text, name)
         return named_stream(text, name)
 

@@ -1,11 +1,13 @@
-"""Networks. Keras is imported only when a Keras model is first needed."""
+"""Networks. A framework is imported only when one of its models is first needed."""
 
 import sys
 
+from ponder.networks.architectures import convnet, mlp, resnet
 from ponder.networks.base import DummyNetwork, Network, TrainableNetwork
-from ponder.networks.keras.architectures import convnet, mlp
+from ponder.networks.function import FunctionNetwork
 from ponder.networks.keras.categorical import CategoricalNetwork
 from ponder.networks.keras.network import KerasNetwork
+from ponder.networks.torch.network import TorchNetwork
 from ponder.networks.world_models.ensemble import EnsembleNetwork
 from ponder.networks.world_models.latent import LatentNetwork
 
@@ -13,17 +15,19 @@ __all__ = [
     "CategoricalNetwork",
     "DummyNetwork",
     "EnsembleNetwork",
+    "FunctionNetwork",
     "KerasNetwork",
     "LatentNetwork",
     "Network",
+    "TorchNetwork",
     "TrainableNetwork",
     "convnet",
     "mlp",
+    "resnet",
 ]
 
 # Gin selectors, pickles and the settings in run.json name modules as they were released.
 for _released, _module in {
-    "architectures": "keras.architectures",
     "categorical": "keras.categorical",
     "keras_network": "keras.network",
     "ensemble": "world_models.ensemble",

@@ -10,6 +10,11 @@ from ponder.config.syntax import read_bindings, unindented
 from ponder.errors import PonderWarning
 from ponder.runner.settings import FREE_ARGUMENTS
 
+# Each network, where its framework's optimisers are, and their name for the learning rate.
+_LEARNING_RATES = (
+    ("KerasNetwork", "keras.optimizers.", "learning_rate"),
+    ("TorchNetwork", "torch.optim.", "lr"),
+)
 # What `Agent.for_evaluation` sets to 0.
 _EXPLORATION = {
     *("PolicyAgent.temperature", "DeterministicMCTSAgent.epsilon", "GumbelMCTSAgent.noise_scale"),
@@ -92,10 +97,11 @@ class Audit:
             return "each episode is seeded from the run's seed, which --seed sets"
         if key.is_for_evaluation and str(key._replace(scope=())) in _EXPLORATION and value:
             return "an evaluation never explores"
-        network_rate = Key(key.scope, gin_state.full_selector("KerasNetwork"), "learning_rate")
-        is_rate = key.selector.startswith("keras.optimizers.") and key.parameter == "learning_rate"
-        if is_rate and bindings.get(network_rate) is not None:
-            return f"{network_rate} overrides it unless it is None"
+        for network, module, rate in _LEARNING_RATES:
+            network_rate = Key(key.scope, gin_state.full_selector(network), "learning_rate")
+            is_rate = key.selector.startswith(module) and key.parameter == rate
+            if is_rate and bindings.get(network_rate) is not None:
+                return f"{network_rate} overrides it unless it is None"
         return None
 
 

@@ -47,6 +47,8 @@ class Parts:
         own = Learner("", signature, *classes, seed_for(seed, NETWORK))
         usual_network, usual_trainer = _FOR_MODELS.get(type(model_signature), (None, None))
         network_class = arguments["model_network_class"] or usual_network
+        if network_class and network_class is usual_network and _is_torchs(classes[0]):
+            network_class = functools.partial(network_class, framework="torch")
         if model_signature is not None and network_class is None:
             raise PonderError("The agent's model is its own, so set Runner.model_network_class.")
         classes = network_class, arguments["model_trainer_class"] or usual_trainer
@@ -109,10 +111,12 @@ class Learner:
     ) -> None:
         self.prefix, self._signature, self._trainer_class = prefix, signature, trainer_class
         self.network_fn = network_class and functools.partial(network_class, signature)
+        if getattr(network_class, "_takes_signature_by_name", False):
+            self.network_fn = functools.partial(network_class, network_signature=signature)
         self.network: Any = None
         self.trainer: Any = None
         if signature is not None:
-            self.network = make_part(f"{prefix}network_class", network_class, signature)
+            self.network = make_part(f"{prefix}network_class", self.network_fn)
             require_methods(f"{prefix}network_class", self.network, "predict")
         if hasattr(self.network, "reseed"):
             self.network.reseed(seed)
@@ -146,6 +150,12 @@ class Learner:
         return {name: float(value) for name, value in (metrics or {}).items()}
 
 
+def _is_torchs(network_class: Any) -> bool:
+    while isinstance(network_class, functools.partial):
+        network_class = network_class.func
+    return getattr(network_class, "_framework", None) == "torch"
+
+
 def make_part(role: str, factory: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call the factory that `Runner` has for a role, and refuse one that takes other arguments."""
     try:
@@ -154,7 +164,8 @@ def make_part(role: str, factory: Callable[..., Any], /, *args: Any, **kwargs: A
         _, *frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
         if any(frame.f_globals.get("__package__") != "gin" for frame in frames):
             raise  # The factory's own code ran, so its author needs the traceback.
-        name, cause = getattr(factory, "__name__", factory), str(error).partition("\n")[0]
+        name = getattr(getattr(factory, "func", factory), "__name__", factory)
+        cause = str(error).partition("\n")[0]
         raise PonderError(
             f"{role} cannot be {name}, which does not take the arguments of that role: {cause}"
         ) from None

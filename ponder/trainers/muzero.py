@@ -122,13 +122,13 @@ class MuZeroTrainer(Trainer):
         return {
             "replay": self.replay.get_state(),
             "rng": self._rng.bit_generator.state,
-            "optimizer": self._unrolled.optimizer_state(),
+            "optimizer": self._unrolled.fitter.get_state(),
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.replay.set_state(state["replay"])
         self._rng.bit_generator.state = state["rng"]
-        self._unrolled.set_optimizer_state(state["optimizer"])
+        self._unrolled.fitter.set_state(state["optimizer"])
 
     def _reanalyse(self, reanalyser: Reanalyser, n: int) -> None:
         ids = self.replay.draw(n)

@@ -12,6 +12,7 @@ from ponder.data.nested import Nest
 from ponder.data.signatures import VALUE
 from ponder.errors import PonderError, require_count, require_range
 from ponder.networks import Network, TrainableNetwork
+from ponder.networks.framework import Weights
 from ponder.trainers.base import ReplayTrainer, compute_target, match_targets
 from ponder.trainers.replay import Replay, UniformReplay
 from ponder.trainers.supervised import default_target
@@ -111,12 +112,14 @@ class TDTrainer(ReplayTrainer):
         if self._target_network is None:
             self._target_network = network.clone()
         params = network.params
-        # A subclass of list, as Keras params are, would count as one leaf.
-        params = list(params) if isinstance(params, list) else params
-        live = nested.leaves(params)
+        is_weights = isinstance(params, Weights)
+        # A subclass of list would count as one leaf.
+        nest = list(params) if isinstance(params, list) else params
+        live = nested.leaves(nest)
         self._target_weights = [
             (polyak * old + (1 - polyak) * new).astype(new.dtype)
             for old, new in zip(self._target_weights or live, live, strict=True)
         ]
-        self._target_network.params = nested.rebuild(params, self._target_weights)
+        moved = nested.rebuild(nest, self._target_weights)
+        self._target_network.params = params.briefly_replaced(moved) if is_weights else moved
         return self._target_network

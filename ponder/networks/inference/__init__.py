@@ -1,7 +1,6 @@
 """Predicting without a framework's overhead. Nothing here knows any framework.
 
-A network declares that it can give its weights to the dense kernel by defining `_export()`.
-That returns an object with a `dense_model`, or with None there and a `reason`.
+A network declares how it predicts by defining `_export()`, which returns an `Export`.
 """
 
 from typing import Any, NamedTuple
@@ -11,10 +10,12 @@ from ponder.networks.inference.dense import DenseModel
 
 
 class Export(NamedTuple):
-    """The least that `_export()` may return."""
+    """A network's weights in the dense kernel, or else why not, and what runs them instead."""
 
     dense_model: DenseModel | None
     reason: str | None = None
+    runs_in_onnx: bool = False
+    why_not_onnx: str | None = None
 
 
 def dense_model_of(network: Any) -> DenseModel | None:

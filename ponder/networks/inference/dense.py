@@ -28,7 +28,6 @@ from ponder.networks.inference.program import (
     Float32s,
     run_rows,
 )
-from ponder.networks.inference.program import RESCALE as RESCALE  # For exporters.
 
 ACTIVATIONS = {"relu": RELU, "tanh": TANH, "sigmoid": SIGMOID, "elu": ELU, "silu": SILU}
 
@@ -59,6 +58,7 @@ class Operation(NamedTuple):
     bias: int = -1
     scale: float = 1.0
     window: Window | None = None  # For a convolution, which is run as one dense layer.
+    is_transposed: bool = False  # Whether the kernel is [n_outputs, n_inputs].
 
 
 class DenseLayout(NamedTuple):
@@ -212,6 +212,7 @@ def _pack(operation: Operation, weights: Sequence[np.ndarray]) -> Float32s:
     size = operation.target.size
     matrix = np.zeros((1 + operation.source.size, padded(size)), np.float32)
     entries, window = weights[operation.kernel], operation.window
+    entries = entries.T if operation.is_transposed else entries
     matrix[1:, :size] = _spread_out(entries, window) if window else entries
     if operation.bias >= 0:
         matrix[0, :size] = np.resize(weights[operation.bias], size)

@@ -1,23 +1,25 @@
-"""Predicting what a framework's model would: in the dense kernel if that agrees, or else in it."""
+"""Predicting what a framework's model would, by the fastest back end that agrees with it."""
 
-import math
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numba
-import numpy as np
 
-from ponder.data import nested
 from ponder.data.nested import Nest
 from ponder.errors import PonderWarning
+from ponder.networks.inference.cache import RowCache
+from ponder.networks.inference.checking import (
+    MAX_WEIGHTS_BESIDE_A_GPU,
+    FrameworkModel,
+    Mismatch,
+    Probe,
+    Unsupported,
+    perturbed,
+)
 from ponder.networks.inference.dense import DenseLayout, DenseModel
+from ponder.networks.inference.onnx_runtime import Arrays, Graph, Session
 
-Arrays = Sequence[np.ndarray]
-
-N_PROBES = 16
-# The kernel sums in another order, so it may differ by this share of an output's largest value.
-TOLERANCE = 1e-3
 # After this many reads of a held model, the user hears what they cost.
 N_READS_TO_WARN = 500
 _HELD = (
@@ -25,134 +27,171 @@ _HELD = (
     "other code holds the model and may change it. Build the model inside model_fn and leave "
     "`network.model` alone, or predict with `network.clone()`."
 )
+_DEPENDENT = (
+    "Make each row's outputs depend on that row alone. The model draws random numbers or mixes "
+    "its rows, so no result is cached either."
+)
 
 
-class NotDense(Exception):
-    """The dense kernel does not run such a model. The message tells the user what to change."""
+class Translation(NamedTuple):
+    """A model's structure for one back end, or for none, and a sentence for each that it skips."""
 
-
-class FrameworkModel(Protocol):
-    """What a framework supplies. Inputs and outputs are lists of arrays, each [n, ...]."""
-
-    framework: str  # Its name, for messages.
-    batch_sizes: Sequence[int]  # Batches are padded to these, since each size may be compiled.
-
-    def dense_layout(self) -> DenseLayout:
-        """Translate the model's structure, or raise `NotDense`."""
-
-    def predict(self, inputs: Arrays) -> Arrays:
-        """Run the model on its present weights."""
-
-    def predict_with(self, weights: Arrays, inputs: Arrays) -> Arrays:
-        """Run the model on other weights, in full precision, and leave it unchanged."""
-
-    def forget_traces(self) -> None:
-        """Drop compiled code, which may date from before a layer was changed."""
+    layout: DenseLayout | None = None
+    graph: Graph | None = None
+    why_not_dense: str | None = None
+    why_not_onnx: str | None = None
 
 
 class Predictor:
-    """Chooses how one network predicts. It holds no framework's object, so copies stay apart.
+    """Chooses how one network predicts: in the dense kernel, ONNX Runtime or its framework.
+
+    It holds no framework's object, so copies stay apart.
 
     Attributes:
-        layout: The model's structure, if the dense kernel runs it.
-        dense_model: That layout with the present weights, once `pack` has been called.
-        reason: With no layout, a sentence that says what to change.
+        translation: What has been checked against the framework, here or by the params' sender.
+        dense_model: Its layout with the present weights, once `pack` has been called.
+        cache: For the other two back ends.
         is_due: Whether the model must be translated and checked before the next prediction.
+        is_short_lived: Whether the weights will change again too soon to be worth a session.
     """
 
     def __init__(self, input_signature: Nest) -> None:
-        self.layout: DenseLayout | None = None
+        self.translation, self.cache = Translation(), RowCache()
         self.dense_model: DenseModel | None = None
-        self.reason: str | None = None
-        self.is_due = True
+        self.is_due, self.is_short_lived = True, False
         self._signature = input_signature
-        self._sound_layout: DenseLayout | None = None  # It passed the check on random weights.
-        # Shows whether someone who holds the model has changed it.
-        self._last_export: tuple[DenseLayout, list[bytes]] | None = None
+        self._session: Session | None = None
+        self._structure: Any = None  # Of the model that was translated.
+        self._held_weights: list[bytes] | None = None  # Show whether its holder has changed them.
         self._n_reads = 0
 
-    def note_change(self, *, recheck: bool) -> None:
-        """Drop the packed weights. With `recheck`, the next `translate` checks them again."""
-        self.dense_model = self._last_export = None
-        self.is_due |= recheck
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_session": None, "_structure": None, "cache": RowCache()}
 
-    def adopt(self, layout: DenseLayout) -> bool:
-        """Take a layout that another network has checked. False if the kernel cannot run."""
-        self.layout = None if numba.config.DISABLE_JIT else layout
-        return self.layout is not None
+    def note_change(self, *, recheck: bool, is_short_lived: bool = False) -> None:
+        """Drop all that came of the weights. With `recheck`, `translate` checks the new ones."""
+        self.dense_model = self._session = self._held_weights = None
+        self.cache.clear()
+        self.is_due, self.is_short_lived = self.is_due or recheck, is_short_lived
+
+    def adopt(self, translation: Translation) -> bool:
+        """Take what another network has checked. False if that needs the framework here."""
+        is_usable = translation.graph or (translation.layout and not numba.config.DISABLE_JIT)
+        self.translation = translation if is_usable else Translation()
+        return bool(is_usable)
 
     def translate(self, model: FrameworkModel, weights: Callable[[], Arrays], held: bool) -> None:
-        """Read the layout, and check it unless nothing changed. Others may change a held model."""
+        """Export the model if it is new, and check it if due. Others may change a held model."""
         was_due, self.is_due = self.is_due, False
-        if held and self.dense_model:
+        if held and (self.dense_model or self._session):
             self._n_reads += 1
             if self._n_reads == N_READS_TO_WARN:
                 warnings.warn(_HELD, PonderWarning, stacklevel=1)
-        try:
-            if numba.config.DISABLE_JIT:
-                raise NotDense("Unset NUMBA_DISABLE_JIT: the dense kernel cannot run as Python.")
-            layout, arrays = model.dense_layout(), weights()
-            export = layout, [array.tobytes() for array in arrays if held]
-            last, self._last_export = self._last_export, export
-            is_excused = last is None and not was_due and layout == self.layout  # By note_change.
-            if export == last or is_excused:
-                return
-            if layout != self._sound_layout:
-                # A model's own weights can hide a mistake: biases and heads may start at zero.
-                self._checked(model, layout, _random_like(arrays))
-                self._sound_layout = layout
-            self.dense_model = self._checked(model, layout, arrays)
-            self.layout, self.reason = layout, None
-        except NotDense as refusal:
-            self._last_export = None
-            self._fall_back(model, str(refusal))
-        except Exception as error:  # The framework can run whatever its exporter fails on.
-            cause = f"{type(error).__name__}: {error}"
-            reason = f"Use plain layers, since the export to the dense kernel failed: {cause}"
-            if reason != self.reason:
-                message = f"The network predicts through {model.framework}, which is slower."
-                warnings.warn(f"{message} {reason}", PonderWarning, stacklevel=1)
-            self._fall_back(model, reason)
+        arrays, seen = weights(), self._held_weights
+        structure = layout, _ = self._read_layout(model, arrays), model.settings()
+        now = [array.tobytes() for array in arrays if held]
+        is_new = structure != self._structure
+        if is_new or was_due or seen not in (None, now):
+            self.note_change(recheck=False, is_short_lived=self.is_short_lived)
+            if is_new:
+                model.forget_traces()
+            if is_new or not self._still_agrees(model, arrays):
+                self._structure, self.translation = structure, self._export(model, layout, arrays)
+        self._held_weights = now
 
     def pack(self, weights: Callable[[], Arrays]) -> None:
         """Make `dense_model`, if there is a layout and the weights have changed."""
-        if self.dense_model is None and self.layout is not None:
-            self.dense_model = DenseModel(self.layout, weights(), self._signature)
+        if self.dense_model is None and (layout := self.translation.layout):
+            self.dense_model = DenseModel(layout, weights(), self._signature)
 
-    def predict(self, inputs: Arrays, get_model: Callable[[], FrameworkModel]) -> Arrays:
-        """Map encoded inputs to outputs. The framework's model is asked for only if needed."""
-        if self.dense_model:
-            return self.dense_model.predict(inputs)
-        chunks, sizes = [], (model := get_model()).batch_sizes
-        for start in range(0, max(len(inputs[0]), 1), sizes[-1]):
-            parts = [batch[start : start + sizes[-1]] for batch in inputs]
-            n = len(parts[0])
-            size = next(size for size in sizes if size >= n)
-            parts = [np.pad(p, [(0, size - n)] + [(0, 0)] * (p.ndim - 1)) for p in parts]
-            chunks.append([output[:n] for output in model.predict(parts)])
-        return nested.concatenate(chunks)
+    def predict(
+        self, inputs: Arrays, weights: Callable[[], Arrays], model: Callable[[], FrameworkModel]
+    ) -> Arrays:
+        """Map encoded inputs to outputs, where there is no `dense_model`."""
+        graph = self.translation.graph
+        if self.is_short_lived or not len(inputs[0]) or self.translation.why_not_onnx == _DEPENDENT:
+            return model().predict(inputs)
+        if graph is None:
+            return self.cache.predict(inputs, model().predict)
+        self._session = self._session or Session(graph, weights())
+        return self.cache.predict(inputs, self._session.predict)
 
-    def _fall_back(self, model: FrameworkModel, reason: str) -> None:
-        if reason != self.reason:
-            model.forget_traces()
-        self.layout, self.dense_model, self.reason = None, None, reason
+    def _read_layout(self, model: FrameworkModel, weights: Arrays) -> DenseLayout | str:
+        """Return the model's layout, or why it has none."""
+        if numba.config.DISABLE_JIT:
+            return "Unset NUMBA_DISABLE_JIT: the dense kernel cannot run as Python."
+        if model.is_on_gpu and sum(array.size for array in weights) > MAX_WEIGHTS_BESIDE_A_GPU:
+            return "Use at most a million weights: a GPU runs more than that faster."
+        try:
+            return model.dense_layout()
+        except Exception as error:  # The framework can run whatever its exporter fails on.
+            return _reason("the dense kernel", error)
 
-    def _checked(self, model: FrameworkModel, layout: DenseLayout, weights: Arrays) -> DenseModel:
-        """Pack the weights, and raise unless the result agrees with the model on probe inputs."""
-        dense, rng = DenseModel(layout, weights, self._signature), np.random.default_rng(0)
-        probes = [rng.standard_normal((N_PROBES, *x), np.float32) for x in layout.input_shapes]
-        expected = model.predict_with(weights, probes)
-        for ours, theirs in zip(dense.predict(probes), expected, strict=True):
-            scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0.1)
-            if not np.allclose(ours, theirs, rtol=0, atol=TOLERANCE * scale, equal_nan=True):
-                raise ArithmeticError(f"outputs differ from {model.framework}'s on probe inputs.")
-        return dense
+    def _export(
+        self, model: FrameworkModel, layout: DenseLayout | str, weights: Arrays
+    ) -> Translation:
+        """Try each back end in turn, on other weights and then on these."""
+        why_not_dense = layout if isinstance(layout, str) else None
+        try:
+            probes = Probe(model, perturbed(weights)), Probe(model, weights)
+            if why_not_dense and not probes[0].rows_are_independent():
+                return Translation(None, None, why_not_dense, _DEPENDENT)
+        except Exception as error:
+            reason = f"Let the model take any input, so that it can be checked: {_cause(error)}"
+            return Translation(None, None, why_not_dense or reason, reason)
+        try:
+            if isinstance(layout, DenseLayout):
+                return self._checked(Translation(layout), probes)
+        except Exception as error:
+            why_not_dense = _warn("the dense kernel", error)
+        try:
+            if model.is_on_gpu:
+                raise Unsupported(f"None is needed: {model.framework} predicts on its GPU.")
+            shapes = model.input_shapes, probes[0].output_shapes, tuple(w.shape for w in weights)
+            return self._checked(
+                Translation(None, Graph(model.to_onnx(), *shapes), why_not_dense), probes
+            )
+        except Exception as error:
+            report = _warn if isinstance(error, Mismatch) else _reason
+            return Translation(None, None, why_not_dense, report("ONNX Runtime", error))
+
+    def _still_agrees(self, model: FrameworkModel, weights: Arrays) -> bool:
+        """Check the translation on new weights. A model that was refused stays so."""
+        try:
+            if self.translation.layout or self.translation.graph:
+                self._checked(self.translation, [Probe(model, weights)])
+        except Exception:
+            return False
+        return True
+
+    def _checked(self, translation: Translation, probes: Any) -> Translation:
+        """Raise unless it agrees with each probe, and keep it loaded with the last's weights."""
+        layout, graph = translation[:2]
+        for probe in probes:
+            weights = probe.weights
+            loaded: Any = (
+                Session(graph, weights) if graph else DenseModel(layout, weights, self._signature)  # type: ignore[arg-type]
+            )
+            probe.check(loaded.predict)
+        self.dense_model, self._session = (None, loaded) if graph else (loaded, None)
+        return translation
 
 
-def _random_like(weights: Arrays) -> Arrays:
-    """Draw weights that keep every layer's outputs near unit size."""
-    rng = np.random.default_rng(1)
-    return [
-        rng.standard_normal(array.shape, np.float32) / math.sqrt(math.prod(array.shape[:-1]))
-        for array in weights
-    ]
+def _reason(back_end: str, error: Exception) -> str:
+    if isinstance(error, Unsupported):
+        return str(error)
+    return f"Use plain layers, since the export to {back_end} failed: {_cause(error)}"
+
+
+def _warn(back_end: str, error: Exception) -> str:
+    reason = _reason(back_end, error)
+    warnings.warn(f"The network predicts by a slower route. {reason}", PonderWarning, stacklevel=1)
+    return reason
+
+
+def _cause(error: BaseException) -> str:
+    """Give the first line of the first error in a chain: exporters wrap theirs in pages of help."""
+    while error.__cause__:
+        error = error.__cause__
+    text = str(error).strip().partition("\n")[0][:200]
+    return text if isinstance(error, Mismatch) else f"{type(error).__name__}: {text}"

@@ -1,17 +1,14 @@
 """Fitting the model that `model_fn` gives to a signature, with flat inputs and named outputs."""
 
-import functools
-import gc
-import inspect
 from typing import Any
 
 import numpy as np
 
 from ponder.data import NetworkSignature, nested
-from ponder.data.nested import Nest
 from ponder.errors import PonderError
 from ponder.networks.encoding import keys_of
 from ponder.networks.keras.importing import import_keras
+from ponder.networks.model_fns import held_by, require_outputs
 
 
 def wrap(
@@ -43,11 +40,7 @@ def wrap(
             set(expected), key=str
         ):
             outputs = [outputs[_shapes(outputs).index(shape)] for shape in expected]
-    if _shapes(outputs) != expected:
-        raise PonderError(
-            f"The model's output has the wrong shape: the agent needs {expected}, "
-            f"and model_fn gives {_shapes(outputs)}."
-        )
+    require_outputs(outputs, nested.leaves(signature.output))
     named = [
         # With no dtype of its own, the layer would cast to that of the global policy.
         keras.layers.Identity(name=name, dtype=output.dtype)(output)
@@ -58,17 +51,6 @@ def wrap(
 
 def _shapes(tensors: list[Any]) -> list[tuple[int, ...]]:
     return [tuple(tensor.shape[1:]) for tensor in tensors]
-
-
-def head_names(output: Nest) -> list[str]:
-    """Name the heads, which names their losses in the metrics."""
-    tensors = nested.leaves(output)
-    keys = list(map(str, keys_of(output))) if isinstance(output, dict) else []
-    if len(keys) == len(tensors) and all(map(str.isidentifier, keys)):
-        return keys
-    names = ["policy" if tensor.logits else "value" for tensor in tensors]
-    unique = len(set(names)) == len(names)
-    return names if unique else [f"output_{index}" for index in range(len(names))]
 
 
 def unused_settings(inner: Any, optimizer: Any) -> list[str]:
@@ -91,17 +73,7 @@ def unused_settings(inner: Any, optimizer: Any) -> list[str]:
 
 def weights_held_by(model_fn: Any) -> set[int]:
     """Return the ids of the weights that a function refers to, as `lambda _: model` does."""
-    values: list[Any] = []
-    while isinstance(model_fn, functools.partial):
-        values += [model_fn.args, model_fn.keywords]
-        model_fn = model_fn.func
-    function = inspect.unwrap(model_fn)
-    values.append(getattr(getattr(function, "__self__", function), "__dict__", None))
-    if code := getattr(function, "__code__", None):
-        values += [function.__defaults__, *map(function.__globals__.get, code.co_names)]
-        for cell in function.__closure__ or ():
-            values += gc.get_referents(cell)  # Nothing, if the cell is empty.
-    layers = [leaf for leaf in nested.leaves(values) if isinstance(leaf, import_keras().Layer)]
+    layers = held_by(model_fn, import_keras().Layer)
     return {id(weight) for layer in layers for weight in layer.weights}
 
 
@@ -117,21 +89,25 @@ def separate_copy(inner: Any) -> Any:
 
 
 class Statistics:
-    """Keeps `Normalization` layers, which compute from copies of their weights, up to date."""
+    """Keeps `Normalization` layers, which compute from copies of their weights, up to date.
+
+    Attributes:
+        seen: Those weights, as of the latest `refresh`.
+    """
 
     def __init__(self) -> None:
-        self._seen: list[bytes] | None = None
+        self.seen: list[bytes] | None = None
 
     def refresh(self, model: Any) -> bool:
         """Renew the copies, and the graphs that hold them. Tell whether any had changed."""
-        if self._seen == []:
+        if self.seen == []:
             return False
         keras, layers = import_keras(), model._flatten_layers()
         adapted = [layer for layer in layers if isinstance(layer, keras.layers.Normalization)]
         now = [np.asarray(weight).tobytes() for layer in adapted for weight in layer.weights]
-        if now == self._seen:
+        if now == self.seen:
             return False
-        self._seen = now
+        self.seen = now
         for layer in adapted:
             layer.finalize_state()
         for layer in layers if adapted else ():

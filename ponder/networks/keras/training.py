@@ -1,50 +1,13 @@
 """Taking a Keras model's training steps, many to a call where the back end allows."""
 
-import itertools
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ponder.data import nested
-from ponder.errors import PonderError
-from ponder.networks.base import IndependentBatches
+from ponder.networks.fitting import Step, TakeSteps
 from ponder.networks.keras.importing import import_keras
-
-# The arguments of `train_on_batch`: inputs, and then any labels and row weights.
-Step = tuple[Any, ...]
-# Takes steps of equal shapes, and returns the losses of each.
-TakeSteps = Callable[[list[Step]], list[dict[str, float]]]
-
-MAX_RUN_BYTES = 1 << 25
-
-
-def mean_losses(
-    batches: Iterable[Any], step_for: Callable[[Any], Step], take_steps: TakeSteps
-) -> dict[str, float]:
-    """Take one step on each batch. Only batches that cannot depend on a step are drawn early."""
-    history: list[dict[str, float]] = []
-    steps = map(step_for, batches)
-    may_look_ahead = isinstance(batches, Sequence | IndependentBatches)
-    for run in _runs_of(steps) if may_look_ahead else ([step] for step in steps):
-        for losses in take_steps(run):
-            if not math.isfinite(losses["loss"]):
-                raise PonderError(
-                    f"The network's training loss is {losses['loss']}. Look for NaN in "
-                    "the targets and observations, or lower the learning rate."
-                )
-            history.append(losses)
-    names = history[0] if history else ()
-    return {name: float(np.mean([losses[name] for losses in history])) for name in names}
-
-
-def _runs_of(steps: Iterable[Step]) -> Iterator[list[Step]]:
-    """Gather consecutive steps of equal shapes, within a bound on their memory."""
-    for _, alike in itertools.groupby(steps, lambda step: [a.shape for a in nested.leaves(step)]):
-        for first in alike:
-            n_bytes = sum(array.nbytes for array in nested.leaves(first))
-            yield [first, *itertools.islice(alike, MAX_RUN_BYTES // (n_bytes + 1))]  # noqa: B031
 
 
 def one_by_one(model: Any) -> TakeSteps:

@@ -1,27 +1,60 @@
-"""Networks that are made of several Keras networks."""
+"""Networks that are made of several others, all of one framework."""
 
 import copy
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from ponder.data import NetworkSignature
+from ponder.errors import PonderError
+from ponder.networks.architectures import mlp
 from ponder.networks.base import Network, PathLike
-from ponder.networks.keras.architectures import mlp
+from ponder.networks.bins import Bins
+from ponder.networks.framework import FrameworkNetwork, ModelFn
+from ponder.networks.keras.categorical import CategoricalNetwork
 from ponder.networks.keras.network import KerasNetwork
-from ponder.networks.keras.saving import restore_networks, save_networks
+from ponder.networks.torch.network import TorchNetwork
 from ponder.streams import derive_seeds
 
-ModelFn = Callable[[NetworkSignature], Any]
+Framework = Literal["keras", "torch"]
 
 
-def part_settings(model_fn: ModelFn | None, hidden_sizes: Sequence[int]) -> dict[str, Any]:
-    """Return a part's arguments, shielded from bindings that suit only an agent's network."""
+def make_part(
+    framework: Framework,
+    signature: NetworkSignature,
+    model_fn: ModelFn | None,
+    hidden_sizes: Sequence[int],
+    bins: Bins | None = None,
+    loss: Any = None,
+) -> FrameworkNetwork:
+    """Make a part, shielded from the bindings that suit only an agent's network.
+
+    Args:
+        loss: Maps the framework's `ops`, labels and outputs to each row's loss.
+    """
     plain = {"value_scale": 1.0, "head_initializer": "glorot_uniform"}
     model_fn = model_fn or functools.partial(mlp, hidden_sizes=hidden_sizes, **plain)
-    return {"model_fn": model_fn, "loss": None, "loss_weights": None, "seed": None}
+    settings: dict[str, Any] = {"model_fn": model_fn, "loss_weights": None, "seed": None}
+    if framework == "torch":
+        binning = {"n_bins": bins.n, "limit": bins.limit} if bins else {"n_bins": None}
+        own = loss and functools.partial(_torch_loss, loss)
+        return TorchNetwork(signature, loss=own, **settings | binning)
+    if framework != "keras":
+        raise PonderError(f"framework must be 'keras' or 'torch', not {framework!r}.")
+    settings["loss"] = loss and functools.partial(_keras_loss, loss)
+    if bins:
+        return CategoricalNetwork(signature, bins.n, bins.limit, **settings)
+    return KerasNetwork(signature, **settings)
+
+
+def _keras_loss(loss: Any, labels: Any, outputs: Any) -> Any:
+    return loss(KerasNetwork._ops(), labels, outputs)
+
+
+def _torch_loss(loss: Any, outputs: Any, labels: Any) -> Any:
+    return loss(TorchNetwork._ops(), labels, outputs)
 
 
 class CompositeNetwork(Network):
@@ -29,7 +62,9 @@ class CompositeNetwork(Network):
 
     network_signature: Any
 
-    def __init__(self, network_signature: Any, parts: list[KerasNetwork], seed: int | None) -> None:
+    def __init__(
+        self, network_signature: Any, parts: list[FrameworkNetwork], seed: int | None
+    ) -> None:
         super().__init__(network_signature)
         self._parts = parts
         self._statistics: list[np.ndarray] = []
@@ -58,7 +93,7 @@ class CompositeNetwork(Network):
         return twin
 
     def save(self, path: PathLike) -> None:
-        save_networks(path, self._parts, self._statistics)
+        self._parts[0]._save_together(path, self._parts, self._statistics)
 
     def restore(self, path: PathLike) -> None:
-        self._statistics = restore_networks(path, self._parts, self._statistics)
+        self._statistics = self._parts[0]._restore_together(path, self._parts, self._statistics)

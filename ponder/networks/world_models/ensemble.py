@@ -9,9 +9,8 @@ import numpy as np
 from ponder.data import DynamicsSignature, NetworkSignature, TensorSignature, nested
 from ponder.errors import PonderError, require_count, require_range
 from ponder.networks.base import Batch, TrainableNetwork
-from ponder.networks.keras.importing import import_keras
-from ponder.networks.keras.network import KerasNetwork
-from ponder.networks.world_models.composite import CompositeNetwork, ModelFn, part_settings
+from ponder.networks.framework import ModelFn
+from ponder.networks.world_models.composite import CompositeNetwork, Framework, make_part
 
 
 @gin.configurable
@@ -25,6 +24,7 @@ class EnsembleNetwork(CompositeNetwork, TrainableNetwork):
         model_fn: Builds a member, in place of an MLP of `hidden_sizes`.
         min_deviation: Bounds each predicted deviation smoothly, as `max_deviation` does,
             in units of that outcome's spread. Away from the data it would otherwise run wild.
+        framework: What the members are built in. A `Runner` with a `TorchNetwork` gives "torch".
     """
 
     __module__ = "ponder.networks.ensemble"  # Its released name.
@@ -39,6 +39,7 @@ class EnsembleNetwork(CompositeNetwork, TrainableNetwork):
         min_deviation: float = 0.005,
         max_deviation: float = 2.0,
         seed: int | None = None,
+        framework: Framework = "keras",
     ) -> None:
         if not isinstance(network_signature, DynamicsSignature):
             raise PonderError("EnsembleNetwork is the network of EnsembleModel, and of no other.")
@@ -51,8 +52,8 @@ class EnsembleNetwork(CompositeNetwork, TrainableNetwork):
         member = NetworkSignature(
             (inputs["observation"], inputs["action"]), TensorSignature((2 * size + 3,))
         )
-        settings: dict[str, Any] = part_settings(model_fn, hidden_sizes) | {"loss": self._loss}
-        members = [KerasNetwork(member, **settings) for _ in range(n_members)]
+        settings = framework, member, model_fn, hidden_sizes
+        members = [make_part(*settings, loss=self._loss) for _ in range(n_members)]
         super().__init__(network_signature, members, seed)
         self._statistics = _statistics(np.zeros((1, size)), np.zeros((1, size + 1)), np.zeros(1))
 
@@ -97,9 +98,9 @@ class EnsembleNetwork(CompositeNetwork, TrainableNetwork):
         low, high = self._log_bounds
         return low + (high - low) * (1 + ops.tanh(raw / 2)) / 2
 
-    def _loss(self, labels: Any, raw: Any) -> Any:
+    def _loss(self, ops: Any, labels: Any, raw: Any) -> Any:
         """The negative log-likelihood of each outcome, less a constant, and of the ending."""
-        ops, width = import_keras().ops, self.network_signature.size + 1
+        width = self.network_signature.size + 1
         log_deviation = self._log_deviation(raw[:, width:-1], ops)
         errors = (labels[:, :-1] - raw[:, :width]) * ops.exp(-log_deviation)
         ending = ops.binary_crossentropy(labels[:, -1], raw[:, -1], from_logits=True)

@@ -8,12 +8,12 @@ import numpy as np
 
 from ponder.data import LatentSignature, NetworkSignature, nested
 from ponder.errors import PonderError
+from ponder.networks.bins import Bins
+from ponder.networks.framework import ModelFn
 from ponder.networks.inference import dense_model_of
 from ponder.networks.inference.dense import DenseModel, Head, Stage
 from ponder.networks.inference.program import LEAST_RANGE, UNIT_RANGE
-from ponder.networks.keras.categorical import CategoricalNetwork
-from ponder.networks.keras.network import KerasNetwork
-from ponder.networks.world_models.composite import CompositeNetwork, ModelFn, part_settings
+from ponder.networks.world_models.composite import CompositeNetwork, Framework, make_part
 
 _HEADS = Head(0, (Stage(UNIT_RANGE),)), Head(1)  # The latent row, and any reward.
 
@@ -27,6 +27,7 @@ class LatentNetwork(CompositeNetwork):
             of an MLP of `hidden_sizes`. `dynamics_fn` does so for the other.
         n_reward_bins: The reward is categorical, as in `CategoricalNetwork`.
         reward_limit: The largest magnitude that a reward can have.
+        framework: What the parts are built in. A `Runner` with a `TorchNetwork` gives "torch".
     """
 
     __module__ = "ponder.networks.latent"  # Its released name.
@@ -41,20 +42,16 @@ class LatentNetwork(CompositeNetwork):
         n_reward_bins: int = 21,
         reward_limit: float = 20.0,
         seed: int | None = None,
+        framework: Framework = "keras",
     ) -> None:
         if not isinstance(network_signature, LatentSignature):
             raise PonderError("LatentNetwork is the network of LatentModel, and of no other.")
         inputs, outputs = network_signature.input, network_signature.output
-        representation = KerasNetwork(
-            NetworkSignature(inputs["observation"], outputs["latent"]),
-            **part_settings(representation_fn, hidden_sizes),
-        )
-        dynamics = CategoricalNetwork(
-            NetworkSignature((inputs["latent"], inputs["action"]), outputs),
-            n_reward_bins,
-            reward_limit,
-            **part_settings(dynamics_fn, hidden_sizes),
-        )
+        represents = NetworkSignature(inputs["observation"], outputs["latent"])
+        steps = NetworkSignature((inputs["latent"], inputs["action"]), outputs)
+        bins = Bins(n_reward_bins, reward_limit)
+        representation = make_part(framework, represents, representation_fn, hidden_sizes)
+        dynamics = make_part(framework, steps, dynamics_fn, hidden_sizes, bins)
         super().__init__(network_signature, [representation, dynamics], seed)
 
     def predict(self, inputs: dict[str, Any]) -> dict[str, Any]:

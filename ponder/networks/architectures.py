@@ -1,0 +1,161 @@
+"""Models for any network signature, in the framework of the network that asks for one."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gin
+
+from ponder.data import NetworkSignature, TensorSignature, nested
+from ponder.errors import PonderError, require_count, require_range
+from ponder.networks.encoding import encoded_signature
+from ponder.networks.keras.layers import KerasLayers
+
+
+@gin.configurable
+def mlp(
+    network_signature: NetworkSignature,
+    hidden_sizes: Sequence[int] = (64, 64),
+    activation: Any = "relu",
+    value_scale: float = 1.0,
+    head_initializer: Any = "glorot_uniform",
+) -> Any:
+    """Dense layers over the flattened inputs, with one linear head for each output.
+
+    Args:
+        value_scale: Multiplies every head but the logits. Set it to the size of the
+            returns, so that the weights need not grow to reach them.
+        head_initializer: A Keras name. With "zeros", an untrained network has no
+            preferences for a search to follow and then teach back to it.
+    """
+    model = _Builder(network_signature, activation, value_scale, head_initializer)
+    hidden = model.hidden(nested.leaves(model.inputs), hidden_sizes)
+    return model.finish(lambda output: hidden)
+
+
+@gin.configurable
+def convnet(
+    network_signature: NetworkSignature,
+    filters: Sequence[int] = (32, 32),
+    kernel_size: int | Sequence[int] = 3,
+    strides: int | Sequence[int] = 1,
+    hidden_sizes: Sequence[int] = (128,),
+    activation: Any = "relu",
+    value_scale: float = 1.0,
+    head_initializer: Any = "glorot_uniform",
+    padding: str = "same",
+) -> Any:
+    """Convolutions over each image, [height, width] or [height, width, channels].
+
+    Other inputs join the result, which then goes through the layers of `mlp`.
+    """
+    model = _Builder(network_signature, activation, value_scale, head_initializer)
+
+    def convolve(image: Any) -> Any:
+        for n in filters:
+            image = model.layers.convolution(image, n, kernel_size, strides, padding, activation)
+        return image
+
+    hidden = model.hidden(model.on_images("convnet", convolve), hidden_sizes)
+    return model.finish(lambda output: hidden)
+
+
+@gin.configurable
+def resnet(
+    network_signature: NetworkSignature,
+    n_blocks: int = 3,
+    filters: int = 32,
+    kernel_size: int = 3,
+    head_filters: int = 4,
+    hidden_sizes: Sequence[int] = (64,),
+    activation: Any = "relu",
+    value_scale: float = 1.0,
+    head_initializer: Any = "glorot_uniform",
+) -> Any:
+    """AlphaZero's residual tower (Silver et al., 2018), over each image as in `convnet`.
+
+    A block is two convolutions, each with batch normalisation. Values end in no tanh, since
+    returns need not lie within ±1.
+
+    Args:
+        head_filters: Each output begins with its own 1 × 1 convolution to so many channels.
+            Inputs that are no images join after it.
+        hidden_sizes: The dense layers that follow, for every output but logits.
+    """
+    require_count("n_blocks", n_blocks, minimum=0)
+    for name, count in (("filters", filters), ("head_filters", head_filters)):
+        require_count(name, count)
+    model = _Builder(network_signature, activation, value_scale, head_initializer)
+    layers = model.layers
+
+    def normalised(x: Any, n: int = filters, size: int = kernel_size) -> Any:
+        return layers.batch_norm(layers.convolution(x, n, size, 1, "same", None, use_bias=False))
+
+    def activated(x: Any) -> Any:
+        return layers.activation(x, activation)
+
+    def tower(image: Any) -> Any:
+        x = activated(normalised(image))
+        for _ in range(n_blocks):
+            x = activated(layers.add(x, normalised(activated(normalised(x)))))
+        return x
+
+    features = model.on_images("resnet", tower)
+
+    def head(output: TensorSignature) -> Any:
+        own = [
+            activated(normalised(x, head_filters, 1)) if is_image else x
+            for x, is_image in zip(features, model.are_images, strict=True)
+        ]
+        return model.hidden(own, () if output.logits else hidden_sizes)
+
+    return model.finish(head)
+
+
+class _Builder:
+    """The parts that the architectures share."""
+
+    def __init__(
+        self, signature: NetworkSignature, activation: Any, value_scale: float, initializer: Any
+    ) -> None:
+        require_range("value_scale", value_scale, 1e-12)
+        # A network of another framework names its layers in the signature that it passes.
+        self.layers = getattr(signature, "layers", KerasLayers)()
+        self.inputs = self.layers.inputs(encoded_signature(signature.input))
+        self._shapes = [tuple(x.shape[1:]) for x in nested.leaves(self.inputs)]
+        self.are_images = [len(shape) in (2, 3) for shape in self._shapes]
+        self._output, self._activation = signature.output, activation
+        self._value_scale, self._initializer = value_scale, initializer
+
+    def on_images(self, name: str, function: Callable[[Any], Any]) -> list[Any]:
+        """List the inputs, with each image [height, width, channels] put through a function."""
+        if not any(self.are_images):
+            raise PonderError(f"{name} needs an image, but the inputs have shapes {self._shapes}.")
+        features = []
+        for x, shape in zip(nested.leaves(self.inputs), self._shapes, strict=True):
+            x = self.layers.reshape(x, (*shape, 1)) if len(shape) == 2 else x
+            features.append(function(x) if len(shape) in (2, 3) else x)
+        return features
+
+    def hidden(self, features: list[Any], sizes: Sequence[int]) -> Any:
+        """Flatten and join the features, and put them through dense layers."""
+        if not isinstance(sizes, Sequence):
+            raise PonderError(f"hidden_sizes must be a sequence, such as ({sizes},).")
+        flat = list(map(self.layers.flatten, features))
+        x = self.layers.concatenate(flat) if len(flat) > 1 else flat[0]
+        for size in sizes:
+            require_count("Each of hidden_sizes", size)
+            x = self.layers.dense(x, size, self._activation)
+        return x
+
+    def finish(self, features_for: Callable[[TensorSignature], Any]) -> Any:
+        """Make the model, with a linear head on each output's features."""
+
+        def head(output: TensorSignature) -> Any:
+            size, layers = math.prod(output.shape), self.layers
+            x = layers.dense(features_for(output), size, None, self._initializer)
+            if self._value_scale != 1 and not output.logits:
+                x = layers.rescale(x, self._value_scale)
+            return x if len(output.shape) == 1 else layers.reshape(x, output.shape)
+
+        return self.layers.model(self.inputs, nested.map_leaves(head, self._output))

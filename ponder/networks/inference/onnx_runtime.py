@@ -1,0 +1,88 @@
+"""Running any model in ONNX Runtime.
+
+A framework exports its model once, with the weights as inputs of the graph. Each new set of
+weights is written in as constants, which the runtime then folds and lays out for the processor.
+Its own way to swap constants, `add_initializer`, gives wrong results once they have been folded.
+"""
+
+import contextlib
+import logging
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ponder._threads import default_thread_count
+
+Arrays = Sequence[np.ndarray]
+Shapes = tuple[tuple[int, ...], ...]
+
+OPSET = 18
+
+
+class Graph(NamedTuple):
+    """A model's structure: a serialised ONNX model of its inputs, and then of its weights."""
+
+    onnx: bytes
+    input_shapes: Shapes
+    output_shapes: Shapes
+    weight_shapes: Shapes
+
+
+def input_names(n_inputs: int, n_weights: int) -> list[str]:
+    """Name the inputs of a `Graph`. An exporter may leave out those that it does not read."""
+    return [f"input_{i}" for i in range(n_inputs)] + [f"weight_{i}" for i in range(n_weights)]
+
+
+@contextlib.contextmanager
+def quietly(*logger_names: str) -> Iterator[None]:
+    """Hold back an exporter's chatter. What it fails on is raised, and so is reported."""
+    _import_runtime()  # Before an exporter does.
+    levels = {logger: logger.level for logger in map(logging.getLogger, logger_names)}
+    try:
+        for logger in levels:
+            logger.setLevel(logging.CRITICAL)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)
+
+
+class Session:
+    """A graph with one set of weights."""
+
+    def __init__(self, graph: Graph, weights: Arrays) -> None:
+        import onnx
+
+        runtime, model = _import_runtime(), onnx.load_from_string(graph.onnx)
+        n_inputs = len(graph.input_shapes)
+        places = {name: at for at, name in enumerate(input_names(n_inputs, len(weights)))}
+        for given in list(model.graph.input):
+            if (index := places[given.name] - n_inputs) >= 0:
+                dtype = onnx.helper.tensor_dtype_to_np_dtype(given.type.tensor_type.elem_type)
+                array = np.asarray(weights[index], dtype)
+                model.graph.initializer.append(onnx.numpy_helper.from_array(array, given.name))
+                model.graph.input.remove(given)
+        self._inputs = [(given.name, places[given.name]) for given in model.graph.input]
+        self._outputs = [made.name for made in model.graph.output]
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = default_thread_count()
+        options.log_severity_level = 4  # Its errors are raised too.
+        # Idle threads would otherwise keep their cores from the search.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        providers = ["CPUExecutionProvider"]
+        self._session = runtime.InferenceSession(model.SerializeToString(), options, providers)
+
+    def predict(self, inputs: Arrays) -> Arrays:
+        """Map encoded inputs [n, ...] to one array for each output."""
+        return self._session.run(self._outputs, {name: inputs[at] for name, at in self._inputs})
+
+
+def _import_runtime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Else it reports its use to Microsoft.
+    import onnxruntime
+
+    return onnxruntime

@@ -1,0 +1,1 @@
+"""Building, training, exporting and saving PyTorch modules."""

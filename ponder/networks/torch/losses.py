@@ -1,0 +1,66 @@
+"""The losses that a PyTorch module is fitted by."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from ponder.data import TensorSignature
+from ponder.errors import PonderError, suggestion
+
+Tensor = torch.Tensor
+
+
+class Ops:
+    """What the losses of world models need, under the names of `keras.ops`."""
+
+    exp, tanh, maximum, multiply = torch.exp, torch.tanh, torch.maximum, torch.mul
+    min, max, mean, stack = torch.amin, torch.amax, torch.mean, torch.stack
+    stop_gradient = torch.detach
+
+    @staticmethod
+    def binary_crossentropy(target: Tensor, output: Tensor, from_logits: bool) -> Tensor:
+        return functional.binary_cross_entropy_with_logits(output, target, reduction="none")
+
+
+def _squared_error(output: Tensor, target: Tensor) -> Tensor:
+    return (output - target) ** 2
+
+
+def _cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
+    return -(target * logits.log_softmax(-1)).sum(-1)
+
+
+def make_loss(loss: Any, output: TensorSignature) -> Callable[..., Tensor]:
+    """Make the `loss` of a `LossHead`. By default, cross-entropy for logits, else squared error."""
+    if getattr(loss, "__module__", "").startswith("keras."):
+        raise PonderError("That loss is Keras's. Name PyTorch's in full: @torch.nn.HuberLoss().")
+    if isinstance(loss, str):
+        known = [name.removesuffix("_loss") for name in dir(functional) if name.endswith("_loss")]
+        if loss not in (known := [*known, "cross_entropy"]):
+            raise PonderError(f"PyTorch has no loss named {loss!r}.{suggestion(loss, known)}")
+        loss = getattr(functional, f"{loss}_loss", functional.cross_entropy)
+    function = loss() if isinstance(loss, type) else loss
+    function = function or (_cross_entropy if output.logits else _squared_error)
+    if (
+        isinstance(function, torch.nn.KLDivLoss | torch.nn.NLLLoss | torch.nn.BCELoss)
+        and output.logits
+    ):
+        raise PonderError(
+            f"The policy's output is logits, which {type(function).__name__} does not take. "
+            "Use CrossEntropyLoss."
+        )
+
+    def mean_loss(targets: Tensor, outputs: Tensor, weights: Tensor | None = None) -> Tensor:
+        """Average over the rows. Targets and outputs are [..., *shape], and weights [...]."""
+        targets, outputs = (x.reshape(-1, *output.shape) for x in (targets, outputs))
+        losses = function(outputs, targets)
+        if weights is None:
+            return losses.mean()
+        if not losses.ndim:  # It has reduced the rows itself, so each is given to it alone.
+            losses = torch.vmap(function)(outputs[:, None], targets[:, None])
+            losses = losses * (len(losses) if getattr(function, "reduction", None) == "sum" else 1)
+        return (losses.reshape(len(outputs), -1) * weights.reshape(-1, 1)).mean()
+
+    return mean_loss
