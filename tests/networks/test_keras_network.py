@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from ponder import networks
 from ponder.data import NetworkSignature, TensorSignature, nested, space_signature
 from ponder.errors import PonderError
-from ponder.networks import KerasNetwork, convnet, mlp
+from ponder.networks import KerasNetwork, convnet, fitting, mlp
 from ponder.networks.inference import dense_model_of
-from ponder.networks.keras import export, training
+from ponder.networks.keras import export
 from ponder.networks.keras.importing import import_keras
 
 VALUE, LOGITS = TensorSignature((1,)), TensorSignature((3,), logits=True)
@@ -212,7 +212,7 @@ def test_predictions_follow_a_model_that_was_handed_out():
 
 @pytest.mark.parametrize("weighted", [False, True])
 def test_a_run_of_steps_in_one_call_is_kerass_own_steps(weighted, monkeypatch):
-    monkeypatch.setattr(training, "MAX_RUN_BYTES", 3000)  # A few batches of 20 rows.
+    monkeypatch.setattr(fitting, "MAX_RUN_BYTES", 3000)  # A few batches of 20 rows.
     cuts = [slice(start, start + size) for size in (20, 7) for start in range(0, 50, 5)]
     batches = [nested.take((ROWS, TARGETS, *[abs(ROWS[:, 0])] * weighted), cut) for cut in cuts]
     ours, theirs = (

@@ -16,7 +16,7 @@ import pytest
 from gymnasium import spaces
 
 from ponder.data import Episode, LatentSignature, NetworkSignature, TensorSignature, Transition
-from ponder.networks import KerasNetwork, LatentNetwork, mlp
+from ponder.networks import KerasNetwork, LatentNetwork, TorchNetwork, mlp
 from ponder.networks.keras.importing import import_keras
 from ponder.trainers import MuZeroTrainer, UniformReplay
 
@@ -45,12 +45,12 @@ def column(n_rows, n_columns, **rows):
     return kernel
 
 
-def take_one_step(truncated, prediction_fn=LINEAR):
+def take_one_step(truncated, prediction_fn=LINEAR, framework="keras"):
     """Return the losses, and the gradient of w."""
     signature = LatentSignature(spaces.Box(0, 9, (1,)), spaces.Discrete(2), 3)
-    model = LatentNetwork(signature, (), n_reward_bins=2, reward_limit=1)
+    model = LatentNetwork(signature, (), n_reward_bins=2, reward_limit=1, framework=framework)
     heads = TensorSignature((1,)), TensorSignature((2,), logits=True)
-    network = KerasNetwork(
+    network = {"keras": KerasNetwork, "torch": TorchNetwork}[framework](
         NetworkSignature(TensorSignature((3,)), heads),
         prediction_fn,
         "sgd",
@@ -59,8 +59,10 @@ def take_one_step(truncated, prediction_fn=LINEAR):
     )
     representation = [column(1, 3, o=1), np.float32([0, 0, 4])]
     dynamics = [column(5, 3, x=1, a=1), np.float32([0, 0, 2]), column(5, 2, x=log(3)), np.zeros(2)]
-    model.params = [representation, dynamics], []
-    network.params = [column(3, 1, x=8), np.zeros(1), column(3, 2, x=log(2)), np.zeros(2)]
+    prediction = [column(3, 1, x=8), np.zeros(1), column(3, 2, x=log(2)), np.zeros(2)]
+    laid_out = np.transpose if framework == "torch" else np.asarray
+    model.params = [list(map(laid_out, part)) for part in (representation, dynamics)], []
+    network.params = list(map(laid_out, prediction))
     trainer = Trainer(signature, 3, 1, 0.5, 0, 2, 1, FirstStep, seed=0)
     trainer.join(None, network, model)
     observations, policies = np.float32([[3], [1], [2]]), np.float32([[1, 0], [0.25, 0.75]])
@@ -74,7 +76,7 @@ def take_one_step(truncated, prediction_fn=LINEAR):
     )
     trainer.add_episode(Episode(steps, 0, truncated=truncated))
     losses = trainer.train_epoch(model)
-    return losses, (1 - model.params[0][0][0][0, 1]) / RATE
+    return losses, (1 - model.params[0][0][0].flat[1]) / RATE
 
 
 def entropy(share, odds):
@@ -97,8 +99,9 @@ POLICY_TARGETS = [0, 0.75]  # The share of action 1.
 TARGETS = {"terminated": ([1 + 1, -1, 0, 0], [1, 0, 0.5]), "truncated": ([1 + 1, -1 + 2], [1, 0])}
 
 
+@pytest.mark.parametrize("framework", ["keras", "torch"])
 @pytest.mark.parametrize("ending", TARGETS)
-def test_the_loss_and_its_gradient_are_those_worked_by_hand(ending):
+def test_the_loss_and_its_gradient_are_those_worked_by_hand(ending, framework):
     values, rewards = (list(zip(side, X, DX, strict=False)) for side in TARGETS[ending])
     policies = list(zip(POLICY_TARGETS, X, DX, strict=False))
     value = IMPORTANCE * sum((8 * x - z) ** 2 for z, x, _ in values) / 4
@@ -113,7 +116,7 @@ def test_the_loss_and_its_gradient_are_those_worked_by_hand(ending):
     total = VALUE_WEIGHT * value + POLICY_WEIGHT * policy + reward
     expected = {"value_loss": value, "policy_loss": policy, "reward_loss": reward, "loss": total}
 
-    losses, found = take_one_step(ending == "truncated")
+    losses, found = take_one_step(ending == "truncated", framework=framework)
     assert losses == pytest.approx(expected, rel=1e-4)
     assert found == pytest.approx(gradient, rel=1e-4)
 

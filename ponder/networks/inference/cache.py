@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 Arrays = Sequence[np.ndarray]
+_Form = list[tuple[tuple[int, ...], np.dtype]]
 
 MAX_BYTES = 1 << 26
 _BYTES_AN_ENTRY = 150  # What Python spends besides the row and its result.
@@ -28,8 +29,9 @@ class RowCache:
         self._max_rows, self.n_repeats = max_rows, 0
         self._results: dict[bytes, bytes] = {}
         # The shape and dtype of each part of a row, and of a result.
-        self._input_form: list[tuple[tuple[int, ...], np.dtype]] = []
-        self._output_form = np.dtype([])
+        self._input_form: _Form = []
+        self._output_form: _Form = []
+        self._record = np.dtype([])  # A result's parts, end to end.
 
     def clear(self) -> None:
         """Forget every result."""
@@ -43,24 +45,28 @@ class RowCache:
             self._input_form, self._results = form, {}
         keys, results = _bytes_by_row(inputs), self._results
         new = {key: row for row, key in enumerate(keys) if key not in results}
-        self.n_repeats += len(keys) - len(new)
         if new:
             are_all_new, rows = len(new) == len(keys), list(new.values())
             outputs = function(inputs if are_all_new else [batch[rows] for batch in inputs])
-            if not results:
-                self._output_form = np.dtype([("", d, shape) for shape, d in _form_of(outputs)])
+            if (form := _form_of(outputs)) != self._output_form:
+                self._output_form = form
+                self._record = np.dtype([("", dtype, shape) for shape, dtype in form])
+                results.clear()
+                if not new.keys() >= set(keys):  # The others' results were of the old form.
+                    return function(inputs)
             results.update(zip(new, _bytes_by_row(outputs), strict=True))
+        self.n_repeats += len(keys) - len(new)
         if len(new) < len(keys):
-            records = np.frombuffer(b"".join(map(results.__getitem__, keys)), self._output_form)
-            outputs = [records[name].copy() for name in self._output_form.names or ()]
-        n_bytes = len(keys[0]) + self._output_form.itemsize + _BYTES_AN_ENTRY
+            records = np.frombuffer(b"".join(map(results.__getitem__, keys)), self._record)
+            outputs = [records[name].copy() for name in self._record.names or ()]
+        n_bytes = len(keys[0]) + self._record.itemsize + _BYTES_AN_ENTRY
         if len(results) > (capacity := min(self._max_rows, MAX_BYTES // n_bytes)):
             n_dropped = len(results) - int(capacity) // 2
             self._results = dict(itertools.islice(results.items(), n_dropped, None))
         return outputs
 
 
-def _form_of(batches: Arrays) -> list[tuple[tuple[int, ...], np.dtype]]:
+def _form_of(batches: Arrays) -> _Form:
     return [(batch.shape[1:], batch.dtype) for batch in batches]
 
 

@@ -1,5 +1,6 @@
 """What a framework supplies for export, and comparing an export with it on probe inputs."""
 
+import re
 import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Protocol
@@ -14,6 +15,8 @@ N_PROBES = 16
 TOLERANCE = 1e-3
 # With more weights than this, a dense model is left to a framework that has a GPU.
 MAX_WEIGHTS_BESIDE_A_GPU = 1_000_000
+# The attributes that a framework changes as it runs a layer.
+_STATE = re.compile("^_|training|_function$")
 
 
 class Unsupported(Exception):
@@ -57,7 +60,7 @@ def settings_of(layers: Iterable[Any]) -> tuple[Hashable, ...]:
         (name, value)
         for layer in layers
         for name, value in [("class", type(layer)), *vars(layer).items()]
-        if isinstance(value, (type, *plain)) and not name.startswith(("_", "training"))
+        if isinstance(value, (type, *plain)) and not _STATE.search(name)
     )
 
 

@@ -37,18 +37,22 @@ def input_names(n_inputs: int, n_weights: int) -> list[str]:
 
 
 @contextlib.contextmanager
-def quietly(*logger_names: str) -> Iterator[None]:
-    """Hold back an exporter's chatter. What it fails on is raised, and so is reported."""
-    _import_runtime()  # Before an exporter does.
-    levels = {logger: logger.level for logger in map(logging.getLogger, logger_names)}
+def exporting() -> Iterator[None]:
+    """Keep an exporter quiet, and off the process's settings. What it fails on is raised."""
+    _import_runtime()  # Before the exporter does.
+    # With no handler, a call such as `logging.warning` would configure the user's logging.
+    root, handler, level = logging.getLogger(), logging.NullHandler(), logging.root.manager.disable
+    names = set(os.environ)
+    root.addHandler(handler)
+    logging.disable(logging.CRITICAL)
     try:
-        for logger in levels:
-            logger.setLevel(logging.CRITICAL)
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        for logger, level in levels.items():
-            logger.setLevel(level)
+        logging.disable(level)
+        root.removeHandler(handler)
+        for name in os.environ.keys() - names:
+            del os.environ[name]
 
 
 class Session:

@@ -1,7 +1,7 @@
 """Predicting what a framework's model would, by the fastest back end that agrees with it."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numba
@@ -18,7 +18,7 @@ from ponder.networks.inference.checking import (
     perturbed,
 )
 from ponder.networks.inference.dense import DenseLayout, DenseModel
-from ponder.networks.inference.onnx_runtime import Arrays, Graph, Session
+from ponder.networks.inference.onnx_runtime import Arrays, Graph, Session, exporting
 
 # After this many reads of a held model, the user hears what they cost.
 N_READS_TO_WARN = 500
@@ -124,8 +124,10 @@ class Predictor:
             return "Use at most a million weights: a GPU runs more than that faster."
         try:
             return model.dense_layout()
+        except Unsupported as refusal:
+            return str(refusal)
         except Exception as error:  # The framework can run whatever its exporter fails on.
-            return _reason("the dense kernel", error)
+            return (_reason if self._structure else _warn)("the dense kernel", error)
 
     def _export(
         self, model: FrameworkModel, layout: DenseLayout | str, weights: Arrays
@@ -148,9 +150,9 @@ class Predictor:
             if model.is_on_gpu:
                 raise Unsupported(f"None is needed: {model.framework} predicts on its GPU.")
             shapes = model.input_shapes, probes[0].output_shapes, tuple(w.shape for w in weights)
-            return self._checked(
-                Translation(None, Graph(model.to_onnx(), *shapes), why_not_dense), probes
-            )
+            with exporting():
+                graph = Graph(model.to_onnx(), *shapes)
+            return self._checked(Translation(None, graph, why_not_dense), probes)
         except Exception as error:
             report = _warn if isinstance(error, Mismatch) else _reason
             return Translation(None, None, why_not_dense, report("ONNX Runtime", error))
@@ -164,16 +166,17 @@ class Predictor:
             return False
         return True
 
-    def _checked(self, translation: Translation, probes: Any) -> Translation:
+    def _checked(self, translation: Translation, probes: Sequence[Probe]) -> Translation:
         """Raise unless it agrees with each probe, and keep it loaded with the last's weights."""
         layout, graph = translation[:2]
         for probe in probes:
-            weights = probe.weights
-            loaded: Any = (
-                Session(graph, weights) if graph else DenseModel(layout, weights, self._signature)  # type: ignore[arg-type]
-            )
-            probe.check(loaded.predict)
-        self.dense_model, self._session = (None, loaded) if graph else (loaded, None)
+            if layout:
+                dense = DenseModel(layout, probe.weights, self._signature)
+                probe.check(dense.predict)
+            elif graph:
+                session = Session(graph, probe.weights)
+                probe.check(session.predict)
+        self.dense_model, self._session = (dense, None) if layout else (None, session)
         return translation
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from ponder.data import nested
 from ponder.networks.inference.checking import Unsupported, settings_of
 from ponder.networks.inference.dense import DenseLayout
-from ponder.networks.inference.onnx_runtime import OPSET, Arrays, input_names, quietly
+from ponder.networks.inference.onnx_runtime import OPSET, Arrays, input_names
 from ponder.networks.keras.building import Statistics
 from ponder.networks.keras.importing import has_gpu, import_keras
 from ponder.networks.keras.to_dense import dense_layout
@@ -33,6 +33,9 @@ class KerasModel:
     def to_onnx(self) -> bytes:
         if import_keras().backend.backend() != "tensorflow":
             raise Unsupported("Set KERAS_BACKEND=tensorflow, the one that exports to ONNX.")
+        policies = {layer.dtype_policy.name for layer in self._model._flatten_layers()}
+        if others := policies - {"float32", "float64"}:  # The runtime would round otherwise.
+            raise Unsupported(f"Compute in float32, not in {min(others)}.")
         import tensorflow as tf
         import tf2onnx
 
@@ -42,8 +45,7 @@ class KerasModel:
         names = input_names(n, len(weights))
         specs = [tf.TensorSpec(*form, name) for form, name in zip(forms, names, strict=True)]
         function = tf.function(lambda *given: self._call(given[n:], given[:n]), autograph=False)
-        with quietly("tf2onnx", "tensorflow"):
-            return tf2onnx.convert.from_function(function, specs, OPSET)[0].SerializeToString()
+        return tf2onnx.convert.from_function(function, specs, OPSET)[0].SerializeToString()
 
     def settings(self) -> Hashable:
         return settings_of(self._model._flatten_layers()), *(self._statistics.seen or ())

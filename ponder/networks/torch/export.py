@@ -10,7 +10,7 @@ import torch
 from ponder.errors import import_extra
 from ponder.networks.inference.checking import settings_of
 from ponder.networks.inference.dense import DenseLayout
-from ponder.networks.inference.onnx_runtime import OPSET, Arrays, input_names, quietly
+from ponder.networks.inference.onnx_runtime import OPSET, Arrays, input_names
 from ponder.networks.torch.building import FlatModule, running, to_numpy
 from ponder.networks.torch.to_dense import dense_layout
 
@@ -33,7 +33,7 @@ class TorchModel:
         # The exporter takes a batch of 0 or 1 for a constant.
         inputs, weights = self._module.zeros(5), [*self._module.tensors().values()]
         shapes = [{0: torch.export.Dim("n")}] * len(inputs), [None] * len(weights)
-        with self._evaluating(), quietly("torch.onnx", "torch.export", "torch._export", "torch.fx"):
+        with self._evaluating():
             program: Any = torch.onnx.export(
                 _WeightsAsInputs(self._module).eval(),
                 (inputs, [tensor.detach().clone() for tensor in weights]),

@@ -54,7 +54,11 @@ def make_loss(loss: Any, output: TensorSignature) -> Callable[..., Tensor]:
 
     def mean_loss(targets: Tensor, outputs: Tensor, weights: Tensor | None = None) -> Tensor:
         """Average over the rows. Targets and outputs are [..., *shape], and weights [...]."""
-        targets, outputs = (x.reshape(-1, *output.shape) for x in (targets, outputs))
+        outputs = outputs.reshape(-1, *output.shape)
+        if targets.numel() == outputs.numel():
+            targets = targets.reshape_as(outputs)
+        elif loss is None:  # They might broadcast. A user's loss may take other targets.
+            raise PonderError(f"Targets of {targets.shape} do not suit outputs of {outputs.shape}.")
         losses = function(outputs, targets)
         if weights is None:
             return losses.mean()
