@@ -42,6 +42,7 @@ class KerasNetwork(FrameworkNetwork):
 
     __module__ = "ponder.networks.keras_network"  # Its released name.
     _framework = "keras"
+    _compiled_steps: TakeSteps | None
     _make_loss, _joint_fitter = staticmethod(make_loss), staticmethod(KerasJointFitter)
     _save_together = staticmethod(saving.save_networks)
     _restore_together = staticmethod(saving.restore_networks)
@@ -126,8 +127,7 @@ class KerasNetwork(FrameworkNetwork):
 
     def _drop_model(self) -> None:
         super()._drop_model()
-        self._compiled_steps: TakeSteps | None = None
-        self._handed_out = False
+        self._compiled_steps, self._handed_out = None, False
 
     def _current_model(self) -> Any:
         model = super()._current_model()

@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from ponder.data import TensorSignature
 from ponder.errors import PonderError, suggestion
-
-Tensor = torch.Tensor
 
 
 class Ops:

@@ -73,7 +73,7 @@ class _Exporter(fx.Interpreter):
             found = (i for i, given in enumerate(self.inputs) if given is result)
             return next((self.builder.inputs[i] for i in found), None)
         if name in ("cat", "concat", "concatenate", "hstack") and result.ndim == 2:
-            return self.builder.join([self._spans[part] for part in node.args[0]])  # type: ignore[union-attr]
+            return self.builder.join([self._spans[part] for part in node.args[0]])
         if len(sources) != 1 or not self._is_pytorchs(node):
             return None
         span, layer = self._spans[sources[0]], self.submodules.get(str(node.target))

@@ -99,7 +99,7 @@ class Descent:
             found.append({name: loss.detach() for name, loss in losses.items()})
             return losses["loss"]
 
-        optimizer.step(backward)  # type: ignore[arg-type]
+        optimizer.step(backward)
         if isinstance(schedule, torch.optim.lr_scheduler.ReduceLROnPlateau):
             schedule.step(found[0]["loss"])
         elif schedule:

@@ -33,7 +33,7 @@ def muzero_loss(
     ops: Any, heads: Sequence[LossHead], reward: LossHead, models: list[Any], batch: Unroll
 ) -> dict[str, Any]:
     """Return the loss and its terms. Each term is a mean over the batch and the unrolled steps."""
-    representation, dynamics, prediction = [*models, None][:3]
+    representation, dynamics, prediction = models[0], models[1], models[-1]
 
     states = [to_unit_range(representation(batch.observation)[0], ops)]
     rewards = []
@@ -43,7 +43,7 @@ def muzero_loss(
         next_state, predicted_reward = dynamics([state, batch.actions[:, k]])
         states.append(to_unit_range(next_state, ops))
         rewards.append(predicted_reward)
-    predictions = [prediction([state]) for state in states] if prediction else []
+    predictions = [prediction([state]) for state in states] if heads else []
     outputs = [ops.stack(list(steps), axis=1) for steps in zip(*predictions, strict=True)]
     fits = list(zip(heads, batch.targets, outputs, strict=True))
 
