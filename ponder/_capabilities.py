@@ -19,10 +19,14 @@ _METHODS = {
     "pure_step_info": ("step_info",),
     # A model's `steps` do for one state what it does for a batch.
     "_has_compiled_steps": ("step", "roll_out", "imagine", "represent", "steps_left"),
+    # Likewise for a learned model, given its network's dense dynamics.
+    "_compiled_take": ("step", "roll_out", "imagine", "represent", "steps_left"),
     # The fused kernel has a twin of a rater.
     "_compiled_form": ("rate",),
     # A network can give its weights to the dense kernel.
     "_export": ("predict",),
+    # A learned model's network can give it those that take a step.
+    "_export_dynamics": ("predict",),
     # An agent's episode is nothing but its planner's moves.
     "_only_plans": ("solve", "reset", "act"),
     # An agent's `solve` resets the env with the seed that a stepper leaves it.

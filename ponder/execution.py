@@ -14,7 +14,7 @@ from ponder.envs.compiled import why_not_compiled
 from ponder.errors import PonderError
 from ponder.models import ClonedModel, CompiledModel, Model
 from ponder.models.learned import LearnedModel
-from ponder.networks.inference import dense_model_of, why_not_dense
+from ponder.networks.inference import dense_model_of, dynamics_of, why_not_dense
 from ponder.planners.base import Search
 from ponder.planners.tree.fused.search import FusedSearch, Hardware
 from ponder.planners.tree.planner import TreePlanner
@@ -28,7 +28,8 @@ class Route(NamedTuple):
 
     Attributes:
         search: "fused" for a whole move in one kernel, or "loop" for a loop in Python.
-        model: What it plans in: "compiled", "cloned", "learned", or a user's "custom" one.
+        model: What it plans in: "compiled", "cloned", "learned", or a user's "custom" one. A
+            learned one is stepped by kernels too, unless a reason says otherwise.
         inference: "dense" for Ponder's kernel, or "predict" for the network's own method.
         batching: "arrays" if whole episodes are played side by side, "lockstep" if each move is
             planned for all envs at once, or "requests" if only predictions are batched.
@@ -54,6 +55,7 @@ class Host(NamedTuple):
         solve_keywords: From a stepper, the names of those that it will pass to `solve`.
         n_envs: From a stepper that asks for an explanation, how many envs it has. The network is
             then looked at even where the route does not depend on it.
+        model_network: Likewise gives a learned model's network.
     """
 
     network: Callable[[], Any] | None = None
@@ -61,6 +63,7 @@ class Host(NamedTuple):
     fuse: bool = True
     solve_keywords: Collection[str] | None = None
     n_envs: int = 0
+    model_network: Callable[[], Any] | None = None
 
 
 BY_HAND = Host()
@@ -74,10 +77,10 @@ def fastest_model(env: Any, action_space: Any) -> type[Model]:
 def choose_route(agents: Sequence[Any], envs: Sequence[Any], model: Any, host: Host) -> Route:
     """Choose for like agents. They plan in `model`, or it is None."""
     agent, env = agents[0], envs[0]
-    kind, not_compiled = _choose_model(agent, env, model)
+    kind, not_compiled = _choose_model(agent, env, model, host)
 
     is_tree = model is not None and isinstance(agent.planner, TreePlanner)
-    not_fused = [*_why_not_fused(agents, model, host)] if is_tree else []
+    not_fused = [*_why_not_fused(agents, model, host, not not_compiled)] if is_tree else []
     may_fuse = is_tree and not not_fused
     # A network is built only once it is needed, so it is looked at only if it can matter.
     shapes = _network_shapes(agent, model) if may_fuse else None
@@ -96,6 +99,9 @@ def choose_route(agents: Sequence[Any], envs: Sequence[Any], model: Any, host: H
 
 def start_search(route: Route, agent: Any, model: Model, host: Host) -> Search:
     """Allocate the search that a route calls for."""
+    if isinstance(model, LearnedModel) and not _why_not_dense_steps(agent, model, host):
+        assert host.model_network
+        model.run_in_kernels(host.model_network)
     if route.search == "loop":
         return agent.planner.start(model)
     network = host.network if route.inference else None
@@ -103,9 +109,12 @@ def start_search(route: Route, agent: Any, model: Model, host: Host) -> Search:
     return agent.planner.start(model, fused)
 
 
-def _choose_model(agent: Any, env: Any, model: Any) -> Choice:
-    if model is None or isinstance(model, LearnedModel):
-        return model and "learned", []
+def _choose_model(agent: Any, env: Any, model: Any, host: Host) -> Choice:
+    if model is None:
+        return None, []
+    if isinstance(model, LearnedModel):
+        why = _why_not_dense_steps(agent, model, host)
+        return "learned", [f"The learned model is stepped in Python, because {why}"] * bool(why)
     if not obstacle_to("_has_compiled_steps", model):
         return "compiled", []
     why = _why_not_compiled(env, agent._given_action_space) or "model_class is set. Leave it unset"
@@ -121,15 +130,39 @@ def _why_not_compiled(env: Any, action_space: Any) -> str | None:
     return None
 
 
-def _why_not_fused(agents: Sequence[Any], model: Model, host: Host) -> Iterator[str]:
+def _why_not_dense_steps(agent: Any, model: LearnedModel, host: Host) -> str | None:
+    """Give the first thing that keeps a learned model out of kernels. Its network comes last."""
+    if not host.fuse:
+        return "the stepper has fuse=False. Leave that unset."
+    if obstacle := obstacle_to("_compiled_take", model):
+        return f"{obstacle}. Use a LatentModel or an EnsembleModel, with its methods unchanged."
+    if setting := model.why_not_compiled():
+        return f"{setting}."
+    if agent._is_watched("on_model_step"):
+        return "a callback watches its steps. Remove that hook."
+    if not (host.model_network and agent.lockstep):
+        return "it must yield for its network. Play it in a stepper, in lockstep."
+    network = host.model_network()
+    if problem := dynamics_of(network).reason:
+        return f"the dense kernel does not run its network. {problem}"
+    ours, theirs = model.network_signature, network.network_signature
+    if (ours.input, ours.output) != (theirs.input, theirs.output):  # The loop will say more.
+        return "its network has another signature. Give it the agent's model_network_signature."
+    return None
+
+
+def _why_not_fused(
+    agents: Sequence[Any], model: Model, host: Host, has_steps: bool
+) -> Iterator[str]:
     """List all that keeps a tree search out of the kernel, besides the network itself."""
     planner, because = agents[0].planner, "The search is not fused, because"
     if not host.fuse:
         yield f"{because} the stepper has fuse=False. Leave that unset."
     if IS_DISABLED:
         yield f"{because} NUMBA_DISABLE_JIT is set. Unset it."
-    if obstacle_to("_has_compiled_steps", model):
-        yield f"{because} it plans in a {type(model).__name__}. It needs a CompiledModel."
+    if not has_steps:
+        needs = "It needs a CompiledModel, or a learned model that kernels step."
+        yield f"{because} it plans in a {type(model).__name__}. {needs}"
     if obstacle := obstacle_to("_compiled_form", planner.rater):
         yield f"{because} its leaves are rated in Python ({obstacle}). Use a built-in rater class."
     if planner.leaf_batch_size > 1:

@@ -80,6 +80,7 @@ class LocalBatchStepper(BatchStepper):
         require_flag("fuse", fuse)
         self._hardware, self._fuse = Hardware(device, n_threads), fuse
         self._has_network = network_fn is not None
+        self._has_model_network = model_network_fn is not None
         self.output_dir = output_dir
         self._envs_and_agents = [(env_class(), agent_class()) for _ in range(n_envs)]
         for kind, made in zip(
@@ -116,8 +117,9 @@ class LocalBatchStepper(BatchStepper):
             if isinstance(agent, PlanningAgent) and agent._group
         }
         for search in searches:
-            rows, seconds = search.take_network_use()
-            stats += BatchStats(0, 0, seconds, rows, rows, search.n_passes, search.total_depth)
+            stats += BatchStats(n_passes=search.n_passes, total_depth=search.total_depth)
+            for rows, seconds in (search.take_network_use(), search.model.take_network_use()):
+                stats += BatchStats(0, 0, seconds, rows, rows)
         stats.env_seconds += self._env_seconds()
         stats.seconds = time.perf_counter() - start
         self.stats = stats
@@ -144,7 +146,8 @@ class LocalBatchStepper(BatchStepper):
 
     def _host(self, solve_kwargs: dict[str, Any]) -> Host:
         network = self._server.agent_network if self._has_network else None
-        return Host(network, self._hardware, self._fuse, solve_kwargs.keys())
+        model = self._server.model_network if self._has_model_network else None
+        return Host(network, self._hardware, self._fuse, solve_kwargs.keys(), model_network=model)
 
     def _form_groups(
         self, pairs: _Pairs, exits: contextlib.ExitStack, solve_kwargs: dict[str, Any]

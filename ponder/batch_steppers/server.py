@@ -56,6 +56,10 @@ class RequestServer:
         """Return the agent's network, with its latest params."""
         return self._agent.get()
 
+    def model_network(self) -> Any:
+        """Return the learned model's network, with its latest params."""
+        return self._model.get()
+
     def answer(self, kind: RequestType, contents: Sequence[Any], stats: BatchStats) -> list[Any]:
         """Answer requests of one type, with at most one prediction."""
         if kind is RequestType.AGENT_NETWORK:

@@ -125,6 +125,7 @@ class ContinuousActions:
         self.low, self.high = (np.array(end, np.float64).ravel() for end in (space.low, space.high))
         self.signature = TensorSignature((self.size,))
         self._middle, self._radius = (self.high + self.low) / 2, (self.high - self.low) / 2
+        self.network_scaling = self._middle, np.where(self._radius > 0, self._radius, 1)
 
     def decode(self, row: Any) -> Any:
         """Return the env's action for a row."""
@@ -169,8 +170,8 @@ class ContinuousActions:
 
     def for_network(self, actions: NDArray[Any]) -> NDArray[Any]:
         """Map the bounds to [-1, 1], along the last axis."""
-        radius = np.where(self._radius > 0, self._radius, 1)
-        return ((actions - self._middle) / radius).astype(np.float32)
+        middle, radius = self.network_scaling
+        return ((actions - middle) / radius).astype(np.float32)
 
 
 class SampledActions:

@@ -1,5 +1,6 @@
 """A model that samples next observations from a probabilistic ensemble, as PETS does."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ponder import streams
+from ponder._jit import inlined
 from ponder.data import DynamicsSignature
 from ponder.data.actions import Actions
 from ponder.data.outputs import read_output
@@ -17,9 +19,29 @@ from ponder.errors import PonderError, in_envs, require_callable, require_flag
 from ponder.models.base import OPEN, TERMINATED, Floats, Ints, Positions, Seeds
 from ponder.models.keys import hash_rows
 from ponder.models.learned import LearnedModel
+from ponder.models.learned_steps import Stepping, run_member
 
 StepFunction = Callable[[NDArray[Any], NDArray[Any], NDArray[Any]], Any]
 _NO_MEMBER = -1.0
+
+
+@inlined
+def _take(state: Any, number: int, point: Any, params: Stepping, stream: streams.Stream) -> Any:
+    """Do what `EnsembleModel.step` does, to one state."""
+    dynamics, outputs, size = params.dynamics, params.activations, len(state) - 1
+    if state[size] == _NO_MEMBER:
+        state[size] = streams.uniform(stream)
+    n_members, columns = len(dynamics.weights), dynamics.columns
+    member = min(int(state[size] * np.float32(n_members)), n_members - 1)
+    is_finite, outcome = run_member(params, member, state[:size], number, point), 0.0
+    for index in range(size + 1):  # The last outcome is the reward.
+        outcome = np.float64(outputs[columns[index]])
+        if dynamics.is_noisy:
+            outcome += outputs[columns[size + 1 + index]] * streams.normal(stream)
+        if index < size:
+            state[index] += outcome
+            is_finite &= math.isfinite(state[index])
+    return outcome if is_finite else math.nan, outputs[columns[2 * size + 2]] > 0.5
 
 
 @gin.configurable
@@ -35,6 +57,9 @@ class EnsembleModel(LearnedModel):
         sample_noise: False takes each member's mean, with no noise around it.
     """
 
+    _compiled_take = staticmethod(_take)
+    _fault = "The model's network returned NaN, or the learned model diverged to infinity."
+
     def __init__(
         self,
         envs: Sequence[Any],
@@ -49,13 +74,13 @@ class EnsembleModel(LearnedModel):
         for name, function in self._given.items():
             if function is not None:
                 require_callable(name, function)
-        self._sample_noise = sample_noise
+        self._is_noisy = sample_noise
         self.network_signature = DynamicsSignature(self.observation_space, actions.space)
 
     def represent(self, roots: Positions) -> Coroutine[Positions]:
         n = len(roots.env_indices)
         states = np.column_stack([roots.observations.reshape(n, -1), np.full(n, _NO_MEMBER)])
-        states = states.astype(np.float32)
+        states = states.astype(np.float32, order="C")
         return returning(roots._replace(states=states, keys=hash_rows(states)))
 
     def step(
@@ -76,7 +101,7 @@ class EnsembleModel(LearnedModel):
             inputs | {"action": self.actions.for_network(actions)}, seats
         )
         outcomes = output["mean"]
-        if self._sample_noise:
+        if self._is_noisy:
             noise = np.empty_like(outcomes)
             streams.fill_normals(rngs, noise)
             outcomes += output["deviation"] * noise
@@ -92,11 +117,12 @@ class EnsembleModel(LearnedModel):
         return self._positions(seats, depths + 1, reached, step[2], keyed=True)._replace(
             rewards=rewards,
             status=np.where(ended, TERMINATED, OPEN).astype(np.int8),
-            by_chance=is_first | self._sample_noise,
+            by_chance=is_first | self._is_noisy,
         )
 
-    def _observations(self, states: NDArray[Any]) -> NDArray[Any]:
-        return states[:, :-1].reshape(len(states), *self.network_signature.observation_space.shape)
+    def why_not_compiled(self) -> str | None:
+        given = " and ".join(name for name, function in self._given.items() if function is not None)
+        return f"its {given} must run in Python. Leave that to be learned" if given else None
 
     def _ask(self, name: str, step: tuple[Any, ...], env_indices: Ints, learned: Floats) -> Floats:
         if (function := self._given[name]) is None:

@@ -1,5 +1,6 @@
 """A model whose states mean only what training makes them mean, as in MuZero."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,11 +9,25 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from ponder._jit import inlined
 from ponder.data import LatentSignature
 from ponder.data.actions import Actions
 from ponder.data.requests import Coroutine
 from ponder.models.base import Ints, Positions, Seeds
+from ponder.models.compiled_steps import copy_row
 from ponder.models.learned import LearnedModel
+from ponder.models.learned_steps import Stepping, run_member
+from ponder.streams import Stream
+
+
+@inlined
+def _take(state: Any, number: int, point: Any, params: Stepping, stream: Stream) -> Any:
+    """Do what `LatentModel.step` does, to one state."""
+    outputs, columns = params.activations, params.dynamics.columns
+    if not run_member(params, 0, state, number, point):
+        return math.nan, False
+    copy_row(outputs[columns[0] : columns[0] + len(state)], state)
+    return np.float64(outputs[columns[len(state)]]), False
 
 
 @gin.configurable
@@ -22,6 +37,8 @@ class LatentModel(LearnedModel):
     Nothing terminates here: past an episode's end, the model learns rewards of 0
     (Schrittwieser et al., 2020).
     """
+
+    _compiled_take = staticmethod(_take)
 
     def __init__(self, envs: Sequence[Any], actions: Actions, latent_size: int = 32) -> None:
         super().__init__(envs, actions)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -9,15 +10,25 @@ import numpy as np
 from gymnasium import Space
 from numpy.typing import NDArray
 
-from ponder.data.actions import Actions, actions_of
+from ponder.data.actions import Actions, ContinuousActions, actions_of
 from ponder.data.observations import ObservationStacker, without_info
 from ponder.data.outputs import read_output
-from ponder.data.requests import Coroutine, Request, RequestType
+from ponder.data.requests import Coroutine, Request, RequestType, returning
 from ponder.envs.layers import layers_of
 from ponder.envs.masks import MaskReader
-from ponder.errors import PonderError
-from ponder.models.base import Floats, Ints, Model, Positions, errors_of
+from ponder.errors import PonderError, in_envs
+from ponder.models.base import Floats, Ints, Model, Policy, Positions, Rollouts, Seeds, errors_of
+from ponder.models.compiled_steps import Choosing
 from ponder.models.keys import hash_rows
+from ponder.models.learned_steps import (
+    DenseDynamics,
+    Stepping,
+    dense_dynamics,
+    learned_steps,
+    rollouts_kernel,
+)
+from ponder.networks.inference import dynamics_of
+from ponder.networks.inference.dense import DenseModel
 
 
 class StandInEnv:
@@ -42,6 +53,10 @@ class LearnedModel(Model):
 
     network_signature: Any
     observation_space: Space[Any]
+    # Declares that kernels can step it: the `take` of `Steps`, over `Stepping`.
+    _compiled_take: Any = None
+    _is_noisy = False
+    _fault = "The model's network returned NaN or an infinite value."
 
     def __init__(self, envs: Sequence[Any], actions: Actions) -> None:
         super().__init__(envs, actions)
@@ -50,6 +65,8 @@ class LearnedModel(Model):
         self._real_space = envs[0].observation_space
         self._stacker = ObservationStacker(self._real_space)
         self._masks = [MaskReader(layers_of(env), actions) for env in envs]
+        self._network: Callable[[], Any] | None = None
+        self._members: tuple[DenseModel, ...] = ()
 
     @contextlib.contextmanager
     def imagine(
@@ -66,6 +83,84 @@ class LearnedModel(Model):
             if mask is not None:
                 roots.masks[row] = mask.ravel()
         yield roots
+
+    def roll_out(
+        self,
+        starts: Positions,
+        rows: Ints,
+        plans: Ints,
+        length: int,
+        discount: float,
+        seeds: Seeds,
+        policy: Policy | None = None,
+        observe: bool = False,
+    ) -> Coroutine[Rollouts]:
+        if policy or not self._network:
+            return super().roll_out(starts, rows, plans, length, discount, seeds, policy, observe)
+        states, lengths = starts.states[rows], np.minimum(self.steps_left(starts), length)[rows]
+        params = Stepping(
+            self.params, np.empty(self.scratch_size, np.float32), np.zeros(1, np.int64)
+        )
+        returns, weights = np.empty((2, len(rows)))
+        row = rollouts_kernel(self.steps)(
+            params,
+            (states, starts.masks[rows], lengths),
+            plans,
+            float(discount),
+            seeds.copy(),
+            np.empty(1, np.uint64),
+            _choosing(self.actions),
+            returns,
+            weights,
+        )
+        self.count_use(int(params.n_rows[0]), 1)
+        if row >= 0:
+            raise self.fault(starts.env_indices[rows[row]])
+        return returning(
+            Rollouts(returns, weights, self._observations(states) if observe else None)
+        )
+
+    def why_not_compiled(self) -> str | None:
+        """Say what in its settings only Python can run, and what to change."""
+        return None
+
+    def run_in_kernels(self, network: Callable[[], Any]) -> None:
+        """From now on roll out without yielding, in the dense dynamics of what `network` gives."""
+        self._network = network
+        self.steps = learned_steps(self._compiled_take, self.actions.is_continuous)
+
+    @property
+    def params(self) -> DenseDynamics:
+        """The network's present weights. Reading them brings `scratch_size` up to date."""
+        members, reason = dynamics_of(self._network and self._network())
+        if reason:
+            raise PonderError(f"The model's network changed in mid-episode. {reason}")
+        if members != self._members:
+            self._members, self.scratch_size = members, members[0].scratch_size
+            self._params = dense_dynamics(members, self.actions, self._is_noisy)
+        return self._params
+
+    def count_use(self, n_rows: int, overlap: float) -> None:
+        """Note the steps that a kernel took in the latest `params`, `overlap` at a time."""
+        self._members[0].count_use(n_rows, overlap, self._example)
+
+    def take_network_use(self) -> tuple[int, float]:
+        return self._members[0].take_use() if self._members else (0, 0.0)
+
+    def fault(self, env_index: int) -> BaseException:
+        """Make the error for a compiled step that gave an unusable number."""
+        return in_envs(PonderError(self._fault), env_index)
+
+    @functools.cached_property
+    def _example(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """A batch of the dynamics' inputs."""
+        row = np.ones((1, math.prod(self.observation_space.shape or ())), np.float32)
+        return row, self.actions.blank(1)
+
+    def _observations(self, states: NDArray[Any]) -> NDArray[Any]:
+        """Return the observations that states [n, size] begin with."""
+        shape = self.observation_space.shape or ()
+        return states[:, : math.prod(shape)].reshape(len(states), *shape)
 
     def _positions(
         self,
@@ -94,6 +189,13 @@ class LearnedModel(Model):
     @functools.cached_property
     def _heads(self) -> dict[str, Any]:
         return self.network_signature.output
+
+
+def _choosing(actions: Actions) -> Choosing:
+    mask, nothing = np.empty(actions.n, bool), np.empty(0)
+    if isinstance(actions, ContinuousActions):
+        return Choosing(mask, actions.blank(), actions.low, actions.high)
+    return Choosing(mask, nothing, nothing, nothing)
 
 
 def class_behind(model_class: Callable[..., Model]) -> Any:

@@ -84,7 +84,8 @@ class MuZeroTrainer(Trainer):
         self.replay = make_replay(self._replay_class, row)
         if self.replay.is_prioritized and None not in self._sources:
             raise PonderError("Priorities are errors in a value, and this agent predicts none.")
-        self._reanalyser = Reanalyser(agent, signature) if self._n_reanalysed and searched else None
+        reanalyses = self._n_reanalysed and searched
+        self._reanalyser = Reanalyser(agent, signature, *self._networks) if reanalyses else None
         self._rng = np.random.default_rng()
         if self._given_seed is not None:
             self.reseed(self._given_seed)
@@ -134,7 +135,7 @@ class MuZeroTrainer(Trainer):
         ids = self.replay.draw(n)
         rows, seeds = self.replay.take(ids), self._rng.integers(2**63, size=n)
         masks = rows["info"]["action_mask"]
-        fresh = reanalyser.search(rows["observation"], masks, seeds, *self._networks)
+        fresh = reanalyser.search(rows["observation"], masks, seeds)
         self.replay.overwrite(ids, rows | {"info": {key: fresh[key] for key in self._info_keys}})
 
     def _batch(self) -> Unroll:

@@ -1,7 +1,8 @@
 """Predicting without a framework's overhead. Nothing here knows any framework.
 
 A network declares that it can give its weights to the dense kernel by defining `_export()`.
-That returns an object with a `dense_model`, or with None there and a `reason`.
+That returns an object with a `dense_model`, or with None there and a `reason`. The network of a
+learned model defines `_export_dynamics()` instead, which returns `Dynamics`.
 """
 
 from typing import Any, NamedTuple
@@ -17,6 +18,16 @@ class Export(NamedTuple):
     reason: str | None = None
 
 
+class Dynamics(NamedTuple):
+    """The dense models that take a learned model's step, all with one program, or why none do.
+
+    Each reads a state's row and then an action, and gives what the network's `predict` does.
+    """
+
+    members: tuple[DenseModel, ...]
+    reason: str | None = None
+
+
 def dense_model_of(network: Any) -> DenseModel | None:
     """Return the dense model that is all there is to `network.predict`, if any."""
     return None if obstacle_to("_export", network) else network._export().dense_model
@@ -27,3 +38,11 @@ def why_not_dense(network: Any) -> str | None:
     if obstacle := obstacle_to("_export", network):
         return f"Use a network that exports its weights, with its predict unchanged: {obstacle}."
     return network._export().reason
+
+
+def dynamics_of(network: Any) -> Dynamics:
+    """Return the dense models that are all there is to a step of a learned model's network."""
+    if obstacle := obstacle_to("_export_dynamics", network):
+        advice = "Use a LatentNetwork or an EnsembleNetwork, with its predict unchanged"
+        return Dynamics((), f"{advice}: {obstacle}.")
+    return network._export_dynamics()

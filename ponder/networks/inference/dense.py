@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ponder.data import TensorSignature
+from ponder.data import TensorSignature, nested
 from ponder.data.nested import Nest
 from ponder.networks.encoding import Encoder
 from ponder.networks.inference.program import (
@@ -31,6 +31,7 @@ from ponder.networks.inference.program import (
 from ponder.networks.inference.program import RESCALE as RESCALE  # For exporters.
 
 ACTIVATIONS = {"relu": RELU, "tanh": TANH, "sigmoid": SIGMOID, "elu": ELU, "silu": SILU}
+LINE = 16  # The floats in a cache line.
 
 
 class Span(NamedTuple):
@@ -95,6 +96,7 @@ class DenseModel:
     """A layout with its weights packed for the kernel.
 
     Attributes:
+        layout: Its structure.
         raw_shape: The shape of the observations that `run_observation` takes, or None if
             they are nested.
         scratch_size: The length of the row that holds every activation.
@@ -128,7 +130,7 @@ class DenseModel:
         )
         stops = np.cumsum([span.size for span in layout.outputs]).tolist()
         self._heads = list(zip([0, *stops], stops, layout.output_shapes, strict=False))
-        self._layout, self._offsets = layout, offsets
+        self.layout, self._offsets = layout, offsets
         self._derived: dict[Any, DenseModel] = {}
         self._rows, self._serial_rows, self._seconds_a_row = 0, 0.0, 0.0
 
@@ -143,7 +145,7 @@ class DenseModel:
             tiles = [self.arrays.weights[a:b] for a, b in itertools.pairwise(self._offsets)]
             later = [stage for head in heads for stage in head.stages]
             tiles = [*map(_constants, first), *tiles, *map(_constants, later)]
-            derived._load(_derived_layout(self._layout, heads, first), tiles)
+            derived._load(_derived_layout(self.layout, heads, first), tiles)
             self._derived = {(heads, first): derived}
         return derived
 
@@ -161,7 +163,7 @@ class DenseModel:
         """Turns a batch of the network's inputs into those of `predict`."""
         return Encoder(self._signature)
 
-    def count_use(self, n_rows: int, overlap: float, example: np.ndarray) -> None:
+    def count_use(self, n_rows: int, overlap: float, example: Nest) -> None:
         """Note the rows that kernels ran, `overlap` at a time, and a batch of their like."""
         self._example = example
         self._rows += n_rows
@@ -175,7 +177,7 @@ class DenseModel:
         rows, serial_rows, self._rows, self._serial_rows = self._rows, self._serial_rows, 0, 0.0
         if serial_rows and not self._seconds_a_row:
             # A real row, because zeros cost less.
-            sample = self.encode(self._example[:1].repeat(128, axis=0))
+            sample = self.encode(nested.take(self._example, np.zeros(128, np.int64)))
             seconds = min(timeit.repeat(lambda: self.predict(sample), number=1, repeat=5))
             self._seconds_a_row = seconds / len(sample[0])
         return rows, serial_rows * self._seconds_a_row
@@ -234,8 +236,9 @@ def _spread_out(filters: np.ndarray, window: Window) -> Float32s:
 
 
 def aligned(tiles: list[Float32s]) -> Float32s:
-    """Join the layers' weights from the start of a cache line, so that no vector straddles two."""
-    size = sum(map(len, tiles))
-    memory = np.zeros(size + 16, np.float32)
-    start = -memory.ctypes.data % 64 // 4
-    return np.concatenate(tiles or [memory[:0]], out=memory[start : start + size])
+    """Join weights from the start of a cache line, so that no vector straddles two."""
+    size = -(-sum(map(len, tiles)) // LINE) * LINE
+    memory = np.zeros(size + LINE, np.float32)
+    joined = memory[-memory.ctypes.data // 4 % LINE :][:size]
+    np.concatenate(tiles or [joined], out=joined[: sum(map(len, tiles))])
+    return joined

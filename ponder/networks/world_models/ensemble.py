@@ -9,9 +9,14 @@ import numpy as np
 from ponder.data import DynamicsSignature, NetworkSignature, TensorSignature, nested
 from ponder.errors import PonderError, require_count, require_range
 from ponder.networks.base import Batch, TrainableNetwork
+from ponder.networks.inference import Dynamics, dense_model_of, why_not_dense
+from ponder.networks.inference.dense import Head, Span, Stage
+from ponder.networks.inference.program import EXP, PLUS, SIGMOID, TIMES
 from ponder.networks.keras.importing import import_keras
 from ponder.networks.keras.network import KerasNetwork
 from ponder.networks.world_models.composite import CompositeNetwork, ModelFn, part_settings
+
+_OUTPUTS = "mean", "deviation", "ending"  # In the order of a member's.
 
 
 @gin.configurable
@@ -29,6 +34,7 @@ class EnsembleNetwork(CompositeNetwork, TrainableNetwork):
 
     __module__ = "ponder.networks.ensemble"  # Its released name.
     network_signature: Any
+    _staged: Any = None  # The statistics that `_stages` were made from.
 
     def __init__(
         self,
@@ -57,19 +63,22 @@ class EnsembleNetwork(CompositeNetwork, TrainableNetwork):
         self._statistics = _statistics(np.zeros((1, size)), np.zeros((1, size + 1)), np.zeros(1))
 
     def predict(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        observations, actions = self._normalised(inputs)
-        n_members, width = len(self._parts), self.network_signature.size + 1
+        observations, actions, n_members = inputs["observation"], inputs["action"], len(self._parts)
         members = np.minimum(inputs["member"] * n_members, n_members - 1).astype(np.int64)
-        raw = np.empty((len(members), 2 * width + 1), np.float32)
+        shapes = {name: head.shape for name, head in self.network_signature.output.items()}
+        output = {name: np.empty((len(members), *shapes[name]), np.float32) for name in _OUTPUTS}
+        dense = self._export_dynamics().members
         for index, member in enumerate(self._parts):
-            if len(rows := np.flatnonzero(members == index)):
-                raw[rows] = member.predict((observations[rows], actions[rows]))
-        _, _, mean, spread, can_end = self._statistics
-        return {
-            "mean": mean + spread * raw[:, :width],
-            "deviation": spread * np.exp(self._log_deviation(raw[:, width:-1], np)),
-            "ending": can_end * (1 + np.tanh(raw[:, -1:] / 2)) / 2,
-        }
+            if not len(rows := np.flatnonzero(members == index)):
+                continue
+            given = observations[rows], actions[rows]
+            if dense:
+                heads = dense[index].predict(dense[index].encode(given))
+            else:
+                heads = self._decoded(member.predict(self._normalised(*given)))
+            for name, head in zip(_OUTPUTS, heads, strict=True):
+                output[name][rows] = head
+        return output
 
     def train(self, batches: Iterable[Batch]) -> dict[str, float]:
         """Fit `(inputs, targets)`, where targets has the keys `mean` and `ending`."""
@@ -80,7 +89,11 @@ class EnsembleNetwork(CompositeNetwork, TrainableNetwork):
         self._statistics = _statistics(inputs["observation"], targets["mean"], ever_ended)
         _, _, mean, spread, _ = self._statistics
         steps = [
-            (self._normalised(x), np.hstack([(y["mean"] - mean) / spread, y["ending"]]), *weights)
+            (
+                self._normalised(x["observation"], x["action"]),
+                np.hstack([(y["mean"] - mean) / spread, y["ending"]]),
+                *weights,
+            )
             for x, y, *weights in batches
         ]
         losses = []
@@ -89,9 +102,43 @@ class EnsembleNetwork(CompositeNetwork, TrainableNetwork):
             losses.append(member.train(steps[first:] + steps[:first])["loss"])
         return {"loss": float(np.mean(losses))}
 
-    def _normalised(self, inputs: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    def _export_dynamics(self) -> Dynamics:
+        """Declare the members' dense models, which normalise and decode for themselves."""
+        found = [dense for part in self._parts if (dense := dense_model_of(part))]
+        if len(found) < len(self._parts):
+            return Dynamics((), next(filter(None, map(why_not_dense, self._parts))))
+        if any(dense.layout != found[0].layout for dense in found):
+            return Dynamics((), "Give every member the same layers.")
+        if self._staged is not self._statistics:
+            self._staged, self._stages = self._statistics, self._as_stages()
+        return Dynamics(tuple(dense.derive(*self._stages) for dense in found))
+
+    def _normalised(self, observations: Any, actions: Any) -> tuple[np.ndarray, np.ndarray]:
         mean, spread, *_ = self._statistics
-        return (inputs["observation"] - mean) / spread, inputs["action"]
+        return (observations - mean) / spread, actions
+
+    def _decoded(self, raw: np.ndarray) -> list[np.ndarray]:
+        _, _, mean, spread, can_end = self._statistics
+        width = len(mean)
+        deviation = spread * np.exp(self._log_deviation(raw[:, width:-1], np))
+        ending = can_end * (1 + np.tanh(raw[:, -1:] / 2)) / 2
+        return [mean + spread * raw[:, :width], deviation, ending]
+
+    def _as_stages(self) -> tuple[tuple[Head, ...], tuple[Stage, ...]]:
+        """Write `_decoded` and `_normalised` for the dense kernel."""
+        seen_mean, seen_spread, mean, spread, can_end = self._statistics
+        (low, high), width = self._log_bounds, len(mean)
+
+        def each(kind: int, constants: Any, size: int = width) -> Stage:
+            return Stage(kind, tuple(np.broadcast_to(constants, size).tolist()))
+
+        log_deviation = Stage(SIGMOID), each(TIMES, high - low), each(PLUS, low)
+        heads = (
+            Head(0, (each(TIMES, spread), each(PLUS, mean)), Span(0, width)),
+            Head(0, (*log_deviation, Stage(EXP), each(TIMES, spread)), Span(width, width)),
+            Head(0, (Stage(SIGMOID), each(TIMES, can_end, 1)), Span(2 * width, 1)),
+        )
+        return heads, (each(PLUS, -seen_mean, width - 1), each(TIMES, 1 / seen_spread, width - 1))
 
     def _log_deviation(self, raw: Any, ops: Any) -> Any:
         low, high = self._log_bounds

@@ -8,7 +8,7 @@ import numpy as np
 
 from ponder.data import LatentSignature, NetworkSignature, nested
 from ponder.errors import PonderError
-from ponder.networks.inference import dense_model_of
+from ponder.networks.inference import Dynamics, dense_model_of, why_not_dense
 from ponder.networks.inference.dense import DenseModel, Head, Stage
 from ponder.networks.inference.program import LEAST_RANGE, UNIT_RANGE
 from ponder.networks.keras.categorical import CategoricalNetwork
@@ -68,6 +68,11 @@ class LatentNetwork(CompositeNetwork):
             observations = nested.take(inputs["observation"], is_root)
             latents[is_root], rewards[is_root] = _predict_scaled(representation, observations)[0], 0
         return {"latent": latents, "reward": rewards}
+
+    def _export_dynamics(self) -> Dynamics:
+        """Declare the step's dense model. The representation runs at roots, and may be anything."""
+        dense = _scaled(self._parts[1])
+        return Dynamics((dense,)) if dense else Dynamics((), why_not_dense(self._parts[1]))
 
 
 def _predict_scaled(part: Any, inputs: Any) -> list[np.ndarray]:

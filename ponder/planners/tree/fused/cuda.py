@@ -56,7 +56,7 @@ class CudaEngine:
         ours, theirs = self._host.forest, self._trees.forest
         theirs.headers.copy_to_device(ours.headers)
         theirs.streams.copy_to_device(ours.streams)
-        given = task.world, task.env_indices, task.roots, task.horizons, task.max_moves
+        given = task.world, task.env_indices, task.roots, task.masks, task.horizons, task.max_moves
         world, *roots = _each_array(cuda.to_device, given)
         results = task.states, task.drawn_states, task.choices, task.reports
         filled = _each_array(cuda.device_array_like, results)
@@ -135,6 +135,7 @@ def gpu_kernel(search_moves: MovesKernel, layout: WorkLayout) -> Any:
             cuda.local.array(4, np.uint64),
             cuda.local.array(n_ratings, np.float64),
             cuda.local.array(n_activations, np.float32),
+            cuda.local.array(1, np.int64),
         )
         row = cuda.grid(1)
         if row < len(task.reports):

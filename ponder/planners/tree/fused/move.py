@@ -15,6 +15,7 @@ from ponder._jit import accessor, inlined, kernel
 from ponder.models.base import OPEN, TERMINATED
 from ponder.models.compiled_steps import Steps, copy_row, has_nan
 from ponder.models.keys import hash_row
+from ponder.models.learned_steps import Stepping
 from ponder.planners.tree.edge_actions import fill_sampled_action
 from ponder.planners.tree.forest import NONE, Forest, Record, Tree, tree_at
 from ponder.planners.tree.fused.task import BAD_ENV, FINE, Spares, Task, Work, World
@@ -27,16 +28,22 @@ MovesKernel = Callable[[Task, int, int, Work, Spares, int], None]
 
 @functools.cache
 def moves_kernel(
-    phases: Phases, layout: Any, steps: Steps, rate: Callable[..., Any], continuous: bool
+    phases: Phases,
+    layout: Any,
+    steps: Steps,
+    rate: Callable[..., Any],
+    continuous: bool,
+    learned: bool,
 ) -> MovesKernel:
     """Compile the kernel that does rows `first` to `stop` of a task, for settings of this dtype."""
     search, end_move = _searching(phases, steps, rate, continuous), phases.end_move
     take, _, fill_mask, player_to_move, _ = steps
+    world_for = _learned_world if learned else _given_world
 
     def search_moves(
         task: Task, first: int, stop: int, work: Work, spares: Spares, spare_row: int
     ) -> None:
-        world, choices = task.world, task.choices
+        world, choices = world_for(task.world, work), task.choices
         spare, origins = tree_at(spares.forest, spare_row, 0), spares.origins[spare_row]
         state, stream = work.state, work.streams[2:]
         for row in range(first, stop):
@@ -45,9 +52,12 @@ def moves_kernel(
             tree, header = _tree_in(forest, index, work), work.header[0]
             states = task.trees.states[index]
             report.fault = report.n_moves = report.n_rows = report.total_depth = report.drew = 0
+            work.n_model_rows[0] = 0
             copy_row(task.roots[row], state)
             for move in range(min(task.max_moves, task.horizons[row])):
                 fill_mask(state, world.params, work.mask)
+                if move == 0:
+                    copy_row(task.masks[row], work.mask)
                 if not _any(work.mask):
                     break
                 at = row * task.max_moves + move
@@ -76,9 +86,22 @@ def moves_kernel(
                 if take(state, number, work.point, world.params, stream)[1] or stream[0]:
                     break
             forest.headers[index], forest.streams[index] = header, work.streams[3]
+            report.n_model_rows = work.n_model_rows[0]
             task.reports[row] = report
 
     return kernel(search_moves, layout)
+
+
+@accessor
+def _given_world(world: World, work: Work) -> World:
+    return world
+
+
+@accessor
+def _learned_world(world: World, work: Work) -> World:
+    """Lend a learned model this thread's scratch arrays."""
+    params = Stepping(world.params, work.activations, work.n_model_rows)
+    return World(params, world.box, world.network, world.counts)
 
 
 @accessor
@@ -116,6 +139,7 @@ def _searching(
     phases: Phases, steps: Steps, rate: Callable[..., Any], continuous: bool
 ) -> Callable[..., None]:
     (begin_move, next_edges, _), expand = phases, _expanding(steps, continuous)
+    fill_mask = steps.fill_mask
 
     @accessor
     def search(
@@ -142,6 +166,8 @@ def _searching(
                 rate_node(tree, leaf, ratings[:a], ratings[a : a + b], ratings[a + b : a + b + c])
             if depth == 0:
                 begin_move(tree)
+                if tree.settings.lazy_edges:  # Steps then leave the mask, which was the real one.
+                    fill_mask(work.state, world.params, work.mask)
             if edge == stop:
                 first, count = next_edges(tree, header.passes_left)
                 if count == 0:

@@ -11,6 +11,7 @@ import numpy as np
 from ponder.data.requests import Coroutine
 from ponder.errors import PonderError, in_envs
 from ponder.models.base import Positions, env_fault
+from ponder.models.learned import LearnedModel
 from ponder.networks.inference import dense_model_of
 from ponder.planners.base import Decisions, Line, PassContext
 from ponder.planners.tree.forest import DESCENT, HEADER
@@ -36,7 +37,7 @@ class Hardware(NamedTuple):
 
 
 class FusedSearch(TreeSearch):
-    """Grows the loop's trees in a compiled model, without coming back to Python.
+    """Grows the loop's trees in a model with compiled `steps`, without coming back to Python.
 
     Args:
         network: Gives the agent's network, if the rater asks one.
@@ -53,7 +54,8 @@ class FusedSearch(TreeSearch):
         self._hardware, self._network = hardware, network
         continuous, layout = model.actions.is_continuous, self.store.layout
         rate, self._counts = leaf_rater(options.rater, model.steps, self.store.edges.n, continuous)
-        self._kernel = moves_kernel(self._phases, layout, model.steps, rate, continuous)
+        self._is_learned = learned = isinstance(model, LearnedModel)
+        self._kernel = moves_kernel(self._phases, layout, model.steps, rate, continuous, learned)
         self._engine: CpuEngine | CudaEngine | None = None
         self._scratch_size = 0
         self._used: Any = None
@@ -101,6 +103,7 @@ class FusedSearch(TreeSearch):
                 tasks.Trees(store.forest, store.states),
                 trees,
                 roots.states,
+                roots.masks,
                 model.horizons[trees],
                 max_moves,
                 np.empty((n * max_moves, roots.states.shape[1]), roots.states.dtype),
@@ -108,12 +111,15 @@ class FusedSearch(TreeSearch):
                 store.blank_choices(n * max_moves),
                 np.empty(n, tasks.REPORT),
             )
-            engine = self._engine_for(network.scratch_size if network else 1)
+            model_scratch = model.scratch_size if self._is_learned else 1
+            engine = self._engine_for(max(network.scratch_size if network else 1, model_scratch))
             engine.fill(task)
             reports, totals = task.reports, _column_totals(task.reports)
             if network:
                 network.count_use(totals["n_rows"], engine.overlap, roots.observations)
                 self._used = network
+            if self._is_learned:
+                model.count_use(totals["n_model_rows"], engine.overlap)
             if totals["fault"]:  # The earliest, as if the moves had been searched one at a time.
                 row = np.where(reports["fault"], reports["n_moves"], max_moves).argmin()
                 raise self._error(reports["fault"][row], trees[row])
@@ -133,13 +139,17 @@ class FusedSearch(TreeSearch):
                 "report": (1, tasks.REPORT),
                 "state": state,
                 "ahead": state,
-                "observation": (math.prod(space.shape), space.dtype),
+                "observation": (
+                    math.prod(space.shape),
+                    state[1] if self._is_learned else space.dtype,
+                ),
                 "mask": (n, np.bool_),
                 "point": (store.edges.box.shape[1], self.model.actions.blank().dtype),
                 "seeds": (n, np.uint64),
                 "streams": (4, np.uint64),
                 "ratings": (1 + n, np.float64),
                 "activations": (scratch_size, np.float32),
+                "n_model_rows": (1, np.int64),
             }
             layout = tasks.Work(**arrays)  # type: ignore[arg-type]
             parts = self._kernel, layout, functools.partial(_new_spares, store)
@@ -150,6 +160,8 @@ class FusedSearch(TreeSearch):
         return self._engine
 
     def _error(self, fault: int, env_index: int) -> BaseException:
+        if fault == tasks.BAD_ENV and isinstance(self.model, LearnedModel):
+            return self.model.fault(env_index)
         if fault == tasks.BAD_ENV:
             return env_fault("NaN or an infinite reward", env_index)
         if fault == tasks.STRAY_LABEL:

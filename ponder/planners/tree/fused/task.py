@@ -17,6 +17,7 @@ REPORT = record(
     fault="i8",
     n_moves="i8",
     n_rows="i8",  # Of the network.
+    n_model_rows="i8",  # Of a learned model's.
     total_depth="i8",
     drew="i8",  # 1 if an imagined step drew random numbers. The last that did took this edge.
     drawn_number="i8",
@@ -27,7 +28,7 @@ REPORT = record(
 class World(NamedTuple):
     """What stepping and rating a state depend on."""
 
-    params: Any  # The env's.
+    params: Any  # The env's, or a learned model's `DenseDynamics`.
     box: Floats  # That of `EdgeActions`.
     network: Any  # `DenseArrays`, or () for rollouts.
     counts: tuple[int, int, int]  # The rater's own.
@@ -58,6 +59,7 @@ class Task(NamedTuple):
     trees: Trees
     env_indices: Ints  # [n]
     roots: NDArray[Any]  # [n, state_size]
+    masks: NDArray[np.bool_]  # [n, n_actions] The roots', which a learned state does not show.
     horizons: Ints  # [n]
     max_moves: int
     states: NDArray[Any]  # [n × max_moves, state_size] Where each choice was made.
@@ -85,6 +87,7 @@ class Work(NamedTuple):
     streams: Seeds  # [4] The leaf's, a rollout's, a step's and the tree's.
     ratings: Floats  # [1 + n_actions]
     activations: Float32s  # [scratch_size]
+    n_model_rows: Ints  # [1]
 
 
 WorkLayout = Any  # A `Work` that holds each array's size and dtype in its place.

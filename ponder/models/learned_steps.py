@@ -1,0 +1,160 @@
+"""Compiled code around a learned model's dense networks: `Steps`, and a batch of rollouts."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ponder._jit import inlined, kernel
+from ponder.data.actions import Actions, ContinuousActions
+from ponder.models.base import Floats, Ints, Seeds, straight_rollout
+from ponder.models.compiled_steps import Choosing, Steps, copy_row
+from ponder.networks.inference.dense import DenseModel, aligned
+from ponder.networks.inference.program import Float32s, forward
+from ponder.streams import Stream, fill_point, integer, legal_action, new_seed
+
+
+class DenseDynamics(NamedTuple):
+    """Networks of one structure, which each read a state's row and then an action."""
+
+    program: Ints
+    weights: Float32s  # [n_members, size]
+    columns: Ints  # Where the outputs lie among the activations.
+    n_actions: int  # For a one-hot action, or else 0.
+    middle: Floats  # [action_size] These map a box of actions to [-1, 1].
+    radius: Floats  # [action_size]
+    is_noisy: bool  # Whether to sample around a predicted mean.
+
+
+class Stepping(NamedTuple):
+    """The `params` of a learned model's `Steps`. Each thread has its own last two."""
+
+    dynamics: DenseDynamics
+    activations: Float32s
+    n_rows: Ints  # [1] Counts the steps.
+
+
+def dense_dynamics(members: Sequence[DenseModel], actions: Actions, noisy: bool) -> DenseDynamics:
+    """Stack the weights of networks that have one program."""
+    program, _, columns, *_ = members[0].arrays
+    weights = aligned([member.arrays.weights for member in members]).reshape(len(members), -1)
+    if isinstance(actions, ContinuousActions):
+        return DenseDynamics(program, weights, columns, 0, *actions.network_scaling, noisy)
+    return DenseDynamics(program, weights, columns, actions.n, np.zeros(0), np.ones(0), noisy)
+
+
+@inlined
+def run_member(params: Stepping, member: int, row: Float32s, number: int, point: Any) -> bool:
+    """Run one network on a row and an action. False if an output is not finite."""
+    dynamics, activations, n_rows = params
+    copy_row(row, activations)
+    for action in range(dynamics.n_actions):
+        activations[len(row) + action] = action == number
+    for axis in range(len(dynamics.middle)):
+        activations[len(row) + axis] = (point[axis] - dynamics.middle[axis]) / dynamics.radius[axis]
+    forward(dynamics.program, dynamics.weights[member], activations)
+    n_rows[0] += 1
+    is_finite = True
+    for index in range(len(dynamics.columns)):
+        is_finite &= math.isfinite(activations[dynamics.columns[index]])
+    return is_finite
+
+
+@inlined
+def _observe(state: Float32s, params: Stepping, observation: Float32s) -> None:
+    copy_row(state[: len(observation)], observation)
+
+
+@inlined
+def _fill_mask(state: Float32s, params: Stepping, mask: NDArray[np.bool_]) -> None:
+    for action in range(len(mask)):
+        mask[action] = True
+
+
+@inlined
+def _only_player(state: Float32s, params: Stepping) -> int:
+    return 0
+
+
+@functools.cache
+def learned_steps(take: Callable[..., tuple[float, bool]], continuous: bool) -> Steps:
+    """Compile the functions of one state, which begins with its observation.
+
+    Only a real state has illegal actions, and its row does not show them. So `roll_out` reads the
+    first state's from `choosing.mask`. `take` reports a fault by a reward of NaN.
+    """
+
+    def choose_number(rollout: Any, plan: Any, depth: int) -> int:
+        _, _, stream, _, choosing = rollout
+        if plan is not None and depth < len(plan) and (depth > 0 or choosing.mask[plan[0]]):
+            return plan[depth]
+        return integer(stream, len(choosing.mask)) if depth else legal_action(stream, choosing.mask)
+
+    def choose_point(rollout: Any, plan: Any, depth: int) -> int:
+        _, _, stream, _, choosing = rollout
+        if plan is not None and depth < len(plan):
+            copy_row(plan[depth], choosing.point)
+        else:
+            fill_point(stream, choosing.low, choosing.high, choosing.point)
+        return 0
+
+    def take_chosen(rollout: Any, number: int) -> tuple[float, bool, bool]:
+        state, params, stream, step_stream, choosing = rollout
+        step_stream[0] = new_seed(stream)
+        reward, terminated = take(state, number, choosing.point, params, step_stream)
+        return reward, terminated, False
+
+    def mover(rollout: Any) -> int:
+        return 0
+
+    choose = inlined(choose_point if continuous else choose_number)
+    play = inlined(straight_rollout(choose, inlined(take_chosen), inlined(mover)))
+
+    @inlined
+    def roll_out(
+        state: Float32s,
+        params: Stepping,
+        plan: Any,
+        length: int,
+        discount: float,
+        stream: Stream,
+        step_stream: Stream,
+        choosing: Choosing,
+    ) -> tuple[float, float]:
+        return play((state, params, stream, step_stream, choosing), plan, length, discount)
+
+    return Steps(take, _observe, _fill_mask, _only_player, roll_out)
+
+
+@functools.cache
+def rollouts_kernel(steps: Steps) -> Callable[..., int]:
+    """Compile a loop that plays on from each state in place, and returns a faulty row or -1."""
+    roll_out = steps.roll_out
+
+    @kernel
+    def roll_out_all(
+        params: Stepping,
+        starts: tuple[Float32s, NDArray[np.bool_], Ints],
+        plans: NDArray[Any],
+        discount: float,
+        seeds: Seeds,
+        step_stream: Stream,
+        choosing: Choosing,
+        returns: Floats,
+        weights: Floats,
+    ) -> int:
+        states, masks, lengths = starts
+        for row in range(len(states)):
+            copy_row(masks[row], choosing.mask)
+            state, stream = states[row], seeds[row : row + 1]
+            returns[row], weights[row] = roll_out(
+                state, params, plans[row], lengths[row], discount, stream, step_stream, choosing
+            )
+            if not math.isfinite(returns[row]):
+                return row
+        return -1
+
+    return roll_out_all
