@@ -89,7 +89,7 @@ def choose_route(agents: Sequence[Any], envs: Sequence[Any], model: Any, host: H
     inference, not_dense = _choose_inference(network, shapes)
     search = None if model is None else "fused" if may_fuse and not not_dense else "loop"
 
-    batching, not_batched = _choose_batching(agents, envs, model, host)
+    batching, not_batched = _choose_batching(agents, envs, model, host, search == "fused")
     reasons = *not_compiled, *not_fused, *not_dense, *not_batched
     if search and host.hardware.device != "cpu" and (search == "loop" or not agent.lockstep):
         why = " ".join(reasons) if is_tree else "Only tree searches can."
@@ -105,7 +105,9 @@ def start_search(route: Route, agent: Any, model: Model, host: Host) -> Search:
     if route.search == "loop":
         return agent.planner.start(model)
     network = host.network if route.inference else None
-    fused = functools.partial(FusedSearch, hardware=host.hardware, network=network)
+    plays_env = route.model == "learned" and route.batching == "arrays"
+    real = CompiledModel(model.envs, model.actions) if plays_env else None
+    fused = functools.partial(FusedSearch, hardware=host.hardware, network=network, real=real)
     return agent.planner.start(model, fused)
 
 
@@ -193,7 +195,9 @@ def _choose_inference(network: Any, shapes: Any) -> Choice:
     return "dense", []
 
 
-def _choose_batching(agents: Sequence[Any], envs: Sequence[Any], model: Any, host: Host) -> Choice:
+def _choose_batching(
+    agents: Sequence[Any], envs: Sequence[Any], model: Any, host: Host, is_fused: bool
+) -> Choice:
     if model is None or host.solve_keywords is None:
         return "requests", []
     if not agents[0].lockstep:
@@ -205,8 +209,8 @@ def _choose_batching(agents: Sequence[Any], envs: Sequence[Any], model: Any, hos
         f"Only {len(agents)} of {host.n_envs} envs are planned for together, because the envs or "
         "the agents differ. Give raters and algorithms equal constants for attributes, or __eq__."
     ] * (len(agents) < host.n_envs)
-    if obstacle_to("_has_compiled_steps", model):
-        return "lockstep", apart  # The model's reason covers the arrays.
+    if not is_fused and obstacle_to("_has_compiled_steps", model):
+        return "lockstep", apart  # The reasons of the model and the search cover the arrays.
     why = dict.fromkeys(_why_not_arrays(agents, envs, model, host))
     reasons = [f"Each real step is taken in Python, because {text}." for text in why]
     return "lockstep" if reasons else "arrays", apart + reasons
@@ -219,6 +223,12 @@ def _why_not_arrays(
     planner = agents[0].planner
     if not host.fuse:
         yield "the stepper has fuse=False. Leave that unset"
+    if isinstance(model, LearnedModel) and host.model_network:
+        if obstacle := why_not_compiled(envs[0]):
+            yield f"{obstacle}. Only a CompiledEnv, unwrapped, is stepped in the kernel"
+            return
+        if model._needs_representation and not dynamics_of(host.model_network()).representation:
+            yield "the representation network is not dense. Use a small MLP"
     if others := set(host.solve_keywords or ()) - {"epoch", "time_limit"}:
         yield f"solve is given {', '.join(sorted(others))}. Leave that out"
     if not model.actions.are_played_exactly:

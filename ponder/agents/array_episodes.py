@@ -29,7 +29,7 @@ def play_as_arrays(
     """Play an episode in each of the group's envs, whose agents belong to it."""
     if time_limit is not None:
         require_count("time_limit", time_limit)
-    model: Any = group.search.model
+    model = group.real_model
     indices, firsts = np.arange(len(agents)), []
     for index, (agent, env) in enumerate(zip(agents, group.envs, strict=True)):
         try:
@@ -39,7 +39,8 @@ def play_as_arrays(
         except Exception as error:
             in_envs(error, index)
             raise
-    log = _Log(model, np.array(firsts))
+    log = _Log(model, np.array(firsts), group.reports_masks)
+    group.search.model.horizons[:] = time_limit or NO_LIMIT  # All that a learned one knows of.
     with model.imagine(indices, firsts, [time_limit or NO_LIMIT] * len(indices)) as now:
         while len(now.env_indices):
             try:
@@ -54,12 +55,13 @@ def _play_line(
     group: PlanningGroup, timekeeper: PlanningAgent, now: Positions, log: "_Log"
 ) -> Coroutine[Positions]:
     """Play a move or more in each env, and return where those that go on then stand."""
-    model: Any = group.search.model
+    model = group.real_model
     require_moves(now)
     line = yield from group.search.plan_ahead(now)
     start = time.perf_counter()
     reached = _take_real_steps(model, now.env_indices.repeat(line.n_moves), line)
-    model.horizons[now.env_indices] -= line.n_moves
+    for each in {model, group.search.model}:
+        each.horizons[now.env_indices] -= line.n_moves
     lasts = line.n_moves.cumsum() - 1
     ended = (reached.status[lasts] == TERMINATED) | (model.horizons[now.env_indices] == 0)
     log.add(now, line, reached, lasts[ended])
@@ -83,7 +85,10 @@ def _take_real_steps(model: CompiledModel, env_indices: Ints, line: Line) -> Pos
 class _Log:
     """Keeps the real steps, and leaves each env as its last step would have."""
 
-    def __init__(self, model: CompiledModel, first_observations: np.ndarray) -> None:
+    def __init__(
+        self, model: CompiledModel, first_observations: np.ndarray, keeps_masks: bool
+    ) -> None:
+        self._keeps_masks = keeps_masks
         self._model, self._first_observations = model, first_observations
         self._parts: list[tuple[Any, ...]] = []
         self._endings: dict[int, tuple[dict[str, Any], bool]] = {}
@@ -97,6 +102,9 @@ class _Log:
             movers = info["to_play"] = np.roll(reached.players, 1).astype(int)
             movers[firsts] = roots.players
             info["next_to_play"] = np.where(terminated, movers, reached.players)
+        if self._keeps_masks:
+            masks = info["action_mask"] = reached.masks[np.arange(-1, n - 1)]
+            masks[firsts] = roots.masks
         dones = np.zeros(n, bool)
         dones[ends] = True
         self._parts.append(

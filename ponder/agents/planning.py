@@ -58,13 +58,18 @@ class PlanningGroup:
         if any(listeners):
             model = ObservedModel(model, [functools.partial(_call, h) for h in listeners])
         # A learned model can search a stored state again, if its mask is stored too.
-        self._reports_masks = first._is_learned
+        self.reports_masks = first._is_learned
         self.search = start_search(self.route, first, model, host)
         self._pass_hooks = [
             (hooks(agent.callbacks, "on_pass_begin"), hooks(agent.callbacks, "on_pass_end"))
             for agent in agents
         ]
         self._watches_passes = any(begin or end for begin, end in self._pass_hooks)
+
+    @property
+    def real_model(self) -> Any:
+        """The compiled model that takes the real steps, where the route plays arrays."""
+        return getattr(self.search, "real", self.search.model)
 
     def plan(self, requests: Sequence[MoveRequest]) -> Coroutine[list[Move]]:
         """Choose a move for each request."""
@@ -75,7 +80,7 @@ class PlanningGroup:
             require_moves(roots)
             roots = yield from model.represent(roots)
             actions, info = yield from self.search.plan(roots, each_pass)
-        if self._reports_masks:
+        if self.reports_masks:
             info["action_mask"] = roots.masks
         moves: list[Move] = [(model.actions.decode(a), {}) for a in actions.tolist()]
         for key, rows in info.items():

@@ -17,6 +17,7 @@ from ponder.data.requests import Coroutine, returning
 from ponder.data.signatures import VALUE
 from ponder.errors import PonderError, in_envs, require_callable, require_flag
 from ponder.models.base import OPEN, TERMINATED, Floats, Ints, Positions, Seeds
+from ponder.models.compiled_steps import copy_row
 from ponder.models.keys import hash_rows
 from ponder.models.learned import LearnedModel
 from ponder.models.learned_steps import Stepping, run_member
@@ -44,6 +45,14 @@ def _take(state: Any, number: int, point: Any, params: Stepping, stream: streams
     return outcome if is_finite else math.nan, outputs[columns[2 * size + 2]] > 0.5
 
 
+@inlined
+def _root(representation: Any, observation: Any, activations: Any, state: Any) -> bool:
+    """Do what `EnsembleModel.represent` does, to one observation."""
+    copy_row(observation, state)
+    state[len(observation)] = _NO_MEMBER
+    return True
+
+
 @gin.configurable
 class EnsembleModel(LearnedModel):
     """Each imagined line draws one member of the ensemble and keeps it (Chua et al., 2018).
@@ -58,6 +67,7 @@ class EnsembleModel(LearnedModel):
     """
 
     _compiled_take = staticmethod(_take)
+    _compiled_root = staticmethod(_root)
     _fault = "The model's network returned NaN, or the learned model diverged to infinity."
 
     def __init__(
@@ -76,6 +86,7 @@ class EnsembleModel(LearnedModel):
                 require_callable(name, function)
         self._is_noisy = sample_noise
         self.network_signature = DynamicsSignature(self.observation_space, actions.space)
+        self.state_size = self.network_signature.size + 1
 
     def represent(self, roots: Positions) -> Coroutine[Positions]:
         n = len(roots.env_indices)

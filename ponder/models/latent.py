@@ -1,5 +1,6 @@
 """A model whose states mean only what training makes them mean, as in MuZero."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from ponder.models.base import Ints, Positions, Seeds
 from ponder.models.compiled_steps import copy_row
 from ponder.models.learned import LearnedModel
 from ponder.models.learned_steps import Stepping, run_member
+from ponder.networks.inference.program import DenseArrays, run_observation
 from ponder.streams import Stream
 
 
@@ -30,6 +32,22 @@ def _take(state: Any, number: int, point: Any, params: Stepping, stream: Stream)
     return np.float64(outputs[columns[len(state)]]), False
 
 
+@inlined
+def _root(representation: DenseArrays, observation: Any, activations: Any, state: Any) -> bool:
+    """Do what `LatentModel.represent` does, to one observation."""
+    is_known, first = (
+        run_observation(representation, observation, activations),
+        representation.columns[0],
+    )
+    copy_row(activations[first : first + len(state)], state)
+    return is_known
+
+
+@functools.cache
+def _unit_box(size: int) -> spaces.Box:
+    return spaces.Box(0, 1, (size,))  # Every batch makes a model, and a Box is slow to make.
+
+
 @gin.configurable
 class LatentModel(LearnedModel):
     """A state is a row in [0, 1], which the agent's network reads in place of an observation.
@@ -39,18 +57,25 @@ class LatentModel(LearnedModel):
     """
 
     _compiled_take = staticmethod(_take)
+    _compiled_root = staticmethod(_root)
+    _needs_representation = True
 
     def __init__(self, envs: Sequence[Any], actions: Actions, latent_size: int = 32) -> None:
         super().__init__(envs, actions)
         self.network_signature = LatentSignature(self.observation_space, actions.space, latent_size)
-        self.observation_space = spaces.Box(0, 1, (latent_size,))
+        self.observation_space, self.state_size = _unit_box(latent_size), latent_size
 
     def represent(self, roots: Positions) -> Coroutine[Positions]:
-        inputs = self.network_signature.request(
-            len(roots.env_indices), observation=roots.observations
-        )
-        latents = (yield from self._predict(inputs, roots.env_indices))["latent"].astype(np.float32)
-        reached = self._positions(roots.env_indices, roots.depths, latents, latents, keyed=True)
+        indices, n = roots.env_indices, len(roots.env_indices)
+        if dense := self._network and self._current().representation:
+            (latents,) = dense.predict(dense.encode(roots.observations))
+            self.count_roots(n, 1, roots.observations)
+            if not np.isfinite(latents).all():
+                raise self.fault(indices[np.isfinite(latents).all(axis=1).argmin()])
+        else:
+            inputs = self.network_signature.request(n, observation=roots.observations)
+            latents = (yield from self._predict(inputs, indices))["latent"].astype(np.float32)
+        reached = self._positions(indices, roots.depths, latents, latents, keyed=True)
         return reached._replace(masks=roots.masks)
 
     def step(

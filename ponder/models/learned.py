@@ -21,14 +21,13 @@ from ponder.models.base import Floats, Ints, Model, Policy, Positions, Rollouts,
 from ponder.models.compiled_steps import Choosing
 from ponder.models.keys import hash_rows
 from ponder.models.learned_steps import (
-    DenseDynamics,
+    DenseNetworks,
     Stepping,
     dense_dynamics,
     learned_steps,
     rollouts_kernel,
 )
-from ponder.networks.inference import dynamics_of
-from ponder.networks.inference.dense import DenseModel
+from ponder.networks.inference import Dynamics, dynamics_of
 
 
 class StandInEnv:
@@ -49,13 +48,17 @@ class LearnedModel(Model):
     Attributes:
         network_signature: Describes the network that answers its `MODEL_PREDICTION`s.
         observation_space: What it shows planners, and so what the agent's network reads.
+        state_size: The length of a state's row, in a model that kernels can step.
     """
 
     network_signature: Any
     observation_space: Space[Any]
+    state_size: int
     # Declares that kernels can step it: the `take` of `Steps`, over `Stepping`.
     _compiled_take: Any = None
-    _is_noisy = False
+    # `(representation, observation, activations, state)` fills a root. False for a stray label.
+    _compiled_root: Any = None
+    _needs_representation = _is_noisy = False
     _fault = "The model's network returned NaN or an infinite value."
 
     def __init__(self, envs: Sequence[Any], actions: Actions) -> None:
@@ -66,7 +69,7 @@ class LearnedModel(Model):
         self._stacker = ObservationStacker(self._real_space)
         self._masks = [MaskReader(layers_of(env), actions) for env in envs]
         self._network: Callable[[], Any] | None = None
-        self._members: tuple[DenseModel, ...] = ()
+        self._dense = Dynamics(())
 
     @contextlib.contextmanager
     def imagine(
@@ -98,9 +101,8 @@ class LearnedModel(Model):
         if policy or not self._network:
             return super().roll_out(starts, rows, plans, length, discount, seeds, policy, observe)
         states, lengths = starts.states[rows], np.minimum(self.steps_left(starts), length)[rows]
-        params = Stepping(
-            self.params, np.empty(self.scratch_size, np.float32), np.zeros(1, np.int64)
-        )
+        dynamics = self.dense_networks().dynamics
+        params = Stepping(dynamics, np.empty(self.scratch_size, np.float32), np.zeros(1, np.int64))
         returns, weights = np.empty((2, len(rows)))
         row = rollouts_kernel(self.steps)(
             params,
@@ -113,7 +115,7 @@ class LearnedModel(Model):
             returns,
             weights,
         )
-        self.count_use(int(params.n_rows[0]), 1)
+        self.count_steps(int(params.n_rows[0]), 1)
         if row >= 0:
             raise self.fault(starts.env_indices[rows[row]])
         return returning(
@@ -129,33 +131,54 @@ class LearnedModel(Model):
         self._network = network
         self.steps = learned_steps(self._compiled_take, self.actions.is_continuous)
 
-    @property
-    def params(self) -> DenseDynamics:
-        """The network's present weights. Reading them brings `scratch_size` up to date."""
-        members, reason = dynamics_of(self._network and self._network())
-        if reason:
-            raise PonderError(f"The model's network changed in mid-episode. {reason}")
-        if members != self._members:
-            self._members, self.scratch_size = members, members[0].scratch_size
-            self._params = dense_dynamics(members, self.actions, self._is_noisy)
-        return self._params
+    def dense_networks(self, with_representation: bool = False) -> DenseNetworks:
+        """Return the network's present weights, and bring `scratch_size` up to date."""
+        representation = self._current().representation
+        if not (with_representation and self._needs_representation):
+            return DenseNetworks(self._dynamics, ())
+        if representation is None:
+            raise PonderError(
+                "The representation changed in mid-episode, to one that is not dense."
+            )
+        return DenseNetworks(self._dynamics, representation.arrays)
 
-    def count_use(self, n_rows: int, overlap: float) -> None:
-        """Note the steps that a kernel took in the latest `params`, `overlap` at a time."""
-        self._members[0].count_use(n_rows, overlap, self._example)
+    def count_steps(self, n_rows: int, overlap: float) -> None:
+        """Note the steps that a kernel took, `overlap` at a time."""
+        example = self.example.reshape(1, -1), self.actions.blank(1)
+        self._dense.members[0].count_use(n_rows, overlap, example)
+
+    def count_roots(self, n_rows: int, overlap: float, observations: Any) -> None:
+        """Likewise note the observations that it represented."""
+        if self._dense.representation:
+            self._dense.representation.count_use(n_rows, overlap, observations)
 
     def take_network_use(self) -> tuple[int, float]:
-        return self._members[0].take_use() if self._members else (0, 0.0)
+        used = [*self._dense.members[:1], self._dense.representation]
+        uses = [dense.take_use() for dense in used if dense]
+        return sum(rows for rows, _ in uses), sum(seconds for _, seconds in uses)
 
     def fault(self, env_index: int) -> BaseException:
         """Make the error for a compiled step that gave an unusable number."""
         return in_envs(PonderError(self._fault), env_index)
 
     @functools.cached_property
-    def _example(self) -> tuple[NDArray[Any], NDArray[Any]]:
-        """A batch of the dynamics' inputs."""
-        row = np.ones((1, math.prod(self.observation_space.shape or ())), np.float32)
-        return row, self.actions.blank(1)
+    def example(self) -> NDArray[np.float32]:
+        """A batch of one imagined observation, to time networks on."""
+        return np.ones((1, *(self.observation_space.shape or ())), np.float32)
+
+    def _current(self) -> Dynamics:
+        """Read the network's dense models, and stack their weights if those are new."""
+        dense = dynamics_of(self._network and self._network())
+        if dense.reason:
+            raise PonderError(f"The model's network changed in mid-episode. {dense.reason}")
+        if dense != self._dense:
+            self._dense, self._dynamics = (
+                dense,
+                dense_dynamics(dense.members, self.actions, self._is_noisy),
+            )
+            parts = dense.members[0], dense.representation
+            self.scratch_size = max(part.scratch_size for part in parts if part)
+        return dense
 
     def _observations(self, states: NDArray[Any]) -> NDArray[Any]:
         """Return the observations that states [n, size] begin with."""

@@ -29,6 +29,13 @@ class DenseDynamics(NamedTuple):
     is_noisy: bool  # Whether to sample around a predicted mean.
 
 
+class DenseNetworks(NamedTuple):
+    """All of a learned model that a kernel is given."""
+
+    dynamics: DenseDynamics
+    representation: Any  # `DenseArrays`, or () if it has none to run.
+
+
 class Stepping(NamedTuple):
     """The `params` of a learned model's `Steps`. Each thread has its own last two."""
 
@@ -57,10 +64,19 @@ def run_member(params: Stepping, member: int, row: Float32s, number: int, point:
         activations[len(row) + axis] = (point[axis] - dynamics.middle[axis]) / dynamics.radius[axis]
     forward(dynamics.program, dynamics.weights[member], activations)
     n_rows[0] += 1
-    is_finite = True
+    is_usable = True
     for index in range(len(dynamics.columns)):
-        is_finite &= math.isfinite(activations[dynamics.columns[index]])
-    return is_finite
+        is_usable &= math.isfinite(activations[dynamics.columns[index]])
+    return is_usable
+
+
+@inlined
+def is_finite(row: Float32s) -> bool:
+    """Tell whether a row is free of NaN and infinities."""
+    found = True
+    for index in range(len(row)):
+        found &= math.isfinite(row[index])
+    return found
 
 
 @inlined

@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.wrappers import TimeLimit
 
 from ponder import agents, planners
 from ponder.batch_steppers import LocalBatchStepper
@@ -16,7 +17,8 @@ from ponder.models import EnsembleModel, LatentModel
 from ponder.networks import CategoricalNetwork, DummyNetwork, EnsembleNetwork, LatentNetwork, mlp
 from ponder.networks.keras.importing import import_keras
 from ponder.trainers.reanalysis import Reanalyser
-from tests.helpers import mcts
+from tests.helpers import World, mcts
+from tests.routes import Table, as_table
 
 LATENT = partial(LatentModel, latent_size=5)
 MUZERO = partial(mcts(planners.PolicyValueNewLeafRater), 9, 0.9, model_class=LATENT)
@@ -80,11 +82,12 @@ def stepper_for(env_class, agent_class, model=None, network=None, **settings):
     )
 
 
-def assert_same_as_the_loop(*parts, search="fused", **settings):
+def assert_same_as_the_loop(*parts, search="fused", batching="lockstep", time_limit=6, **settings):
     fast, loop = stepper_for(*parts, **settings), stepper_for(*parts, fuse=False)
     route = fast.explain()
-    assert (route.search, route.model, route.reasons) == (search, "learned", ())
-    episodes = [stepper.run_episode_batch(None, time_limit=6) for stepper in (fast, loop)]
+    assert (route.search, route.model, route.batching) == (search, "learned", batching)
+    assert all(reason.startswith("Each real step") for reason in route.reasons)
+    episodes = [stepper.run_episode_batch(None, time_limit=time_limit) for stepper in (fast, loop)]
     np.testing.assert_equal(*episodes)
     assert len(np.unique(episodes[0][0].transition_batch.agent_info["value"])) > 3
     assert fast.stats.network_rows == loop.stats.network_rows
@@ -108,6 +111,17 @@ CASES = {
 def test_a_fused_search_in_a_learned_model_is_the_loops(name, monkeypatch):
     monkeypatch.setattr("ponder.planners.tree.fused.cpu.LEAST_SECONDS_A_THREAD", 1e-9)
     assert_same_as_the_loop(*CASES[name], n_threads=2)
+
+
+@pytest.mark.parametrize("time_limit", [None, 7])
+def test_whole_episodes_of_a_compiled_env_stay_in_the_kernel(time_limit):
+    def rule(state, action, rng):  # A coin is tossed at every third step.
+        return state + 1, float(action == (state % 3 or rng.integers(2))), False
+
+    env = as_table(TimeLimit(World(lambda state, *rest: rule(state % 9, *rest), 3), 10))
+    env.params[1::2, 2] = np.nan
+    table = partial(Table, env.params, 10)
+    assert_same_as_the_loop(table, MUZERO, batching="arrays", time_limit=time_limit)
 
 
 @pytest.mark.parametrize(

@@ -22,10 +22,12 @@ class Dynamics(NamedTuple):
     """The dense models that take a learned model's step, all with one program, or why none do.
 
     Each reads a state's row and then an action, and gives what the network's `predict` does.
+    `representation` maps an observation to a root's row, if there is such a model and it is dense.
     """
 
     members: tuple[DenseModel, ...]
     reason: str | None = None
+    representation: DenseModel | None = None
 
 
 def dense_model_of(network: Any) -> DenseModel | None:

@@ -70,9 +70,11 @@ class LatentNetwork(CompositeNetwork):
         return {"latent": latents, "reward": rewards}
 
     def _export_dynamics(self) -> Dynamics:
-        """Declare the step's dense model. The representation runs at roots, and may be anything."""
-        dense = _scaled(self._parts[1])
-        return Dynamics((dense,)) if dense else Dynamics((), why_not_dense(self._parts[1]))
+        """Declare the dense models. The representation runs only at roots, and need not be one."""
+        representation, dynamics = self._parts
+        if dense := _scaled(dynamics):
+            return Dynamics((dense,), None, _scaled(representation))
+        return Dynamics((), why_not_dense(dynamics))
 
 
 def _predict_scaled(part: Any, inputs: Any) -> list[np.ndarray]:

@@ -56,11 +56,11 @@ class CudaEngine:
         ours, theirs = self._host.forest, self._trees.forest
         theirs.headers.copy_to_device(ours.headers)
         theirs.streams.copy_to_device(ours.streams)
-        given = task.world, task.env_indices, task.roots, task.masks, task.horizons, task.max_moves
+        given = task.world, task.env_indices, task.roots, task.masks, task.horizons, task.limits
         world, *roots = _each_array(cuda.to_device, given)
         results = task.states, task.drawn_states, task.choices, task.reports
         filled = _each_array(cuda.device_array_like, results)
-        self._launch(Task(world, self._trees, *roots, *filled))
+        self._launch(Task(world, self._trees, *roots, task.max_moves, *filled))
         sources = nested.leaves((filled, theirs.headers, theirs.streams))
         targets = nested.leaves((results, ours.headers, ours.streams))
         for source, target in zip(sources, targets, strict=True):
@@ -115,7 +115,8 @@ def gpu_kernel(search_moves: MovesKernel, layout: WorkLayout) -> Any:
     """Give each GPU thread one row. Its `Work` is in local memory, which a warp reads as one."""
     note_compilation("Compiling for the GPU. It takes up to half a minute.")
     # Numba needs these as plain constants.
-    (n_state, state), (n_seen, seen) = layout.state, layout.observation
+    (n_state, state), (n_shown, shown) = layout.state, layout.observation
+    (n_real, real), (n_seen, seen) = layout.real, layout.seen
     header, descent, report = (numba.from_dtype(kind) for _, kind in layout[:3])
     (n_point, point), n_actions = layout.point, layout.mask[0]
     n_ratings, n_activations = layout.ratings[0], layout.activations[0]
@@ -128,7 +129,7 @@ def gpu_kernel(search_moves: MovesKernel, layout: WorkLayout) -> Any:
             cuda.local.array(1, report),
             cuda.local.array(n_state, state),
             cuda.local.array(n_state, state),
-            cuda.local.array(n_seen, seen),
+            cuda.local.array(n_shown, shown),
             cuda.local.array(n_actions, np.bool_),
             cuda.local.array(n_point, point),
             cuda.local.array(n_actions, np.uint64),
@@ -136,6 +137,8 @@ def gpu_kernel(search_moves: MovesKernel, layout: WorkLayout) -> Any:
             cuda.local.array(n_ratings, np.float64),
             cuda.local.array(n_activations, np.float32),
             cuda.local.array(1, np.int64),
+            cuda.local.array(n_real, real),
+            cuda.local.array(n_seen, seen),
         )
         row = cuda.grid(1)
         if row < len(task.reports):

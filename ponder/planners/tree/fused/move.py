@@ -15,9 +15,9 @@ from ponder._jit import accessor, inlined, kernel
 from ponder.models.base import OPEN, TERMINATED
 from ponder.models.compiled_steps import Steps, copy_row, has_nan
 from ponder.models.keys import hash_row
-from ponder.models.learned_steps import Stepping
 from ponder.planners.tree.edge_actions import fill_sampled_action
 from ponder.planners.tree.forest import NONE, Forest, Record, Tree, tree_at
+from ponder.planners.tree.fused.roots import Rooting
 from ponder.planners.tree.fused.task import BAD_ENV, FINE, Spares, Task, Work, World
 from ponder.planners.tree.phases import Phases, rate_node, record_step
 from ponder.planners.tree.reuse import place_root
@@ -33,17 +33,16 @@ def moves_kernel(
     steps: Steps,
     rate: Callable[..., Any],
     continuous: bool,
-    learned: bool,
+    rooting: Rooting,
 ) -> MovesKernel:
     """Compile the kernel that does rows `first` to `stop` of a task, for settings of this dtype."""
     search, end_move = _searching(phases, steps, rate, continuous), phases.end_move
-    take, _, fill_mask, player_to_move, _ = steps
-    world_for = _learned_world if learned else _given_world
+    (imagined, enter, take), player_to_move = rooting, steps.player_to_move
 
     def search_moves(
         task: Task, first: int, stop: int, work: Work, spares: Spares, spare_row: int
     ) -> None:
-        world, choices = world_for(task.world, work), task.choices
+        world, choices = imagined(task.world, work), task.choices
         spare, origins = tree_at(spares.forest, spare_row, 0), spares.origins[spare_row]
         state, stream = work.state, work.streams[2:]
         for row in range(first, stop):
@@ -53,15 +52,15 @@ def moves_kernel(
             states = task.trees.states[index]
             report.fault = report.n_moves = report.n_rows = report.total_depth = report.drew = 0
             work.n_model_rows[0] = 0
-            copy_row(task.roots[row], state)
-            for move in range(min(task.max_moves, task.horizons[row])):
-                fill_mask(state, world.params, work.mask)
-                if move == 0:
-                    copy_row(task.masks[row], work.mask)
-                if not _any(work.mask):
+            copy_row(task.roots[row], work.real)
+            for move in range(min(task.max_moves, task.limits[row])):
+                fault = enter(task.world, work, task.masks[row])
+                if fault != FINE or not _any(work.mask):
+                    # After a real step, the caller checks that first: it may be the cause.
+                    report.fault = FINE if move else fault
                     break
                 at = row * task.max_moves + move
-                copy_row(state, task.states[at])
+                copy_row(work.real, task.states[at])
                 is_new, n_moved = place_root(tree, spare, hash_row(state), work.mask, origins)
                 _renumber(states, origins[:n_moved], spares.states[spare_row])
                 copy_row(state, states[header.root])
@@ -81,27 +80,14 @@ def moves_kernel(
                     fill_sampled_action(
                         world.box, choices.action_seeds[at], number, stream, work.point
                     )
-                copy_row(task.states[at], state)
                 stream[0] = 0
-                if take(state, number, work.point, world.params, stream)[1] or stream[0]:
+                if take(work.real, number, work.point, task.world.params, stream)[1] or stream[0]:
                     break
             forest.headers[index], forest.streams[index] = header, work.streams[3]
             report.n_model_rows = work.n_model_rows[0]
             task.reports[row] = report
 
     return kernel(search_moves, layout)
-
-
-@accessor
-def _given_world(world: World, work: Work) -> World:
-    return world
-
-
-@accessor
-def _learned_world(world: World, work: Work) -> World:
-    """Lend a learned model this thread's scratch arrays."""
-    params = Stepping(world.params, work.activations, work.n_model_rows)
-    return World(params, world.box, world.network, world.counts)
 
 
 @accessor

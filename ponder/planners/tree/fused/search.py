@@ -11,6 +11,7 @@ import numpy as np
 from ponder.data.requests import Coroutine
 from ponder.errors import PonderError, in_envs
 from ponder.models.base import Positions, env_fault
+from ponder.models.compiled import CompiledModel
 from ponder.models.learned import LearnedModel
 from ponder.networks.inference import dense_model_of
 from ponder.planners.base import Decisions, Line, PassContext
@@ -20,6 +21,7 @@ from ponder.planners.tree.fused.cpu import CpuEngine
 from ponder.planners.tree.fused.cuda import CudaEngine
 from ponder.planners.tree.fused.move import moves_kernel
 from ponder.planners.tree.fused.rating import leaf_rater
+from ponder.planners.tree.fused.roots import AS_GIVEN, in_the_env, through_observations
 from ponder.planners.tree.options import TreeOptions
 from ponder.planners.tree.search import TreeSearch
 from ponder.planners.tree.store import Choices, TreeStore
@@ -41,6 +43,8 @@ class FusedSearch(TreeSearch):
 
     Args:
         network: Gives the agent's network, if the rater asks one.
+        real: With a learned model, the envs' compiled one, if the kernel is to take real steps.
+            Its positions are then those that `plan_ahead` takes.
     """
 
     def __init__(
@@ -49,13 +53,19 @@ class FusedSearch(TreeSearch):
         model: Any,
         hardware: Hardware,
         network: Callable[[], Any] | None,
+        real: CompiledModel | None = None,
     ) -> None:
         super().__init__(options, model)
         self._hardware, self._network = hardware, network
         continuous, layout = model.actions.is_continuous, self.store.layout
         rate, self._counts = leaf_rater(options.rater, model.steps, self.store.edges.n, continuous)
-        self._is_learned = learned = isinstance(model, LearnedModel)
-        self._kernel = moves_kernel(self._phases, layout, model.steps, rate, continuous, learned)
+        self._learned = model if isinstance(model, LearnedModel) else None
+        self.real = real if self._learned else model
+        if not self._learned:
+            rooting = in_the_env(model.steps)
+        else:
+            rooting = through_observations(real.steps, model._compiled_root) if real else AS_GIVEN
+        self._kernel = moves_kernel(self._phases, layout, model.steps, rate, continuous, rooting)
         self._engine: CpuEngine | CudaEngine | None = None
         self._scratch_size = 0
         self._used: Any = None
@@ -66,6 +76,10 @@ class FusedSearch(TreeSearch):
         return vars(self) | ({"_engine": None} if self._hardware.device == "cpu" else {})
 
     def plan(self, roots: Positions, each_pass: PassContext | None = None) -> Coroutine[Decisions]:
+        if self._learned and self.real:  # The kernel begins at the envs' own states.
+            indices = roots.env_indices
+            with self.real.imagine(indices, (), [1] * len(indices)) as real_roots:
+                roots = real_roots
         task, total_depth = yield from self._search_moves(roots, 1)
         return self._decisions(task.choices, total_depth)
 
@@ -90,36 +104,48 @@ class FusedSearch(TreeSearch):
 
     def _search_moves(self, roots: Positions, max_moves: int) -> Coroutine[tuple[tasks.Task, int]]:
         """Search from each root, and from where its choices lead. Also sums the passes' depths."""
-        model: Any = self.model
         store, trees, n = self.store, roots.env_indices, len(roots.states)
+        learned, real = self._learned, self.real
         network = dense_model_of(self._network()) if self._network else None
         if self._network and not network:
             raise PonderError("The network changed in mid-episode, to one that cannot be fused.")
+        world = tasks.World(
+            real.params if real else (),
+            learned.dense_networks(with_representation=bool(real)) if learned else (),
+            store.edges.box,
+            network.arrays if network else (),
+            self._counts,
+        )
+        states = np.empty((n, learned.state_size), np.float32) if learned else roots.states
+        store.allocate_states(states)
         with self._searching(roots):
+            horizons = self.model.horizons[trees]
             task = tasks.Task(
-                tasks.World(
-                    model.params, store.edges.box, network.arrays if network else (), self._counts
-                ),
+                world,
                 tasks.Trees(store.forest, store.states),
                 trees,
                 roots.states,
                 roots.masks,
-                model.horizons[trees],
+                horizons,
+                real.horizons[trees] if learned and real else horizons,
                 max_moves,
                 np.empty((n * max_moves, roots.states.shape[1]), roots.states.dtype),
-                np.empty_like(roots.states),
+                np.empty_like(states),
                 store.blank_choices(n * max_moves),
                 np.empty(n, tasks.REPORT),
             )
-            model_scratch = model.scratch_size if self._is_learned else 1
-            engine = self._engine_for(max(network.scratch_size if network else 1, model_scratch))
+            sizes = [part.scratch_size for part in (network, learned) if part]
+            engine = self._engine_for(roots.states, max(sizes, default=1))
             engine.fill(task)
             reports, totals = task.reports, _column_totals(task.reports)
             if network:
-                network.count_use(totals["n_rows"], engine.overlap, roots.observations)
+                example = learned.example if learned else roots.observations
+                network.count_use(totals["n_rows"], engine.overlap, example)
                 self._used = network
-            if self._is_learned:
-                model.count_use(totals["n_model_rows"], engine.overlap)
+            if learned:
+                learned.count_steps(totals["n_model_rows"], engine.overlap)
+            if learned and real:
+                learned.count_roots(totals["n_moves"], engine.overlap, roots.observations)
             if totals["fault"]:  # The earliest, as if the moves had been searched one at a time.
                 row = np.where(reports["fault"], reports["n_moves"], max_moves).argmin()
                 raise self._error(reports["fault"][row], trees[row])
@@ -129,20 +155,18 @@ class FusedSearch(TreeSearch):
                 yield from self._check.repeat(trees[drew], task.drawn_states[drew], actions)
         return task, totals["total_depth"]
 
-    def _engine_for(self, scratch_size: int) -> CpuEngine | CudaEngine:
+    def _engine_for(self, roots: np.ndarray, scratch_size: int) -> CpuEngine | CudaEngine:
         if self._engine is None or scratch_size > self._scratch_size:
             store, space, n = self.store, self.model.observation_space, self.store.edges.n
             state = store.states.shape[2], store.states.dtype
+            seen = (self.real or self.model).observation_space
             arrays = {
                 "header": (1, HEADER),
                 "descent": (1, DESCENT),
                 "report": (1, tasks.REPORT),
                 "state": state,
                 "ahead": state,
-                "observation": (
-                    math.prod(space.shape),
-                    state[1] if self._is_learned else space.dtype,
-                ),
+                "observation": (math.prod(space.shape), state[1] if self._learned else space.dtype),
                 "mask": (n, np.bool_),
                 "point": (store.edges.box.shape[1], self.model.actions.blank().dtype),
                 "seeds": (n, np.uint64),
@@ -150,6 +174,8 @@ class FusedSearch(TreeSearch):
                 "ratings": (1 + n, np.float64),
                 "activations": (scratch_size, np.float32),
                 "n_model_rows": (1, np.int64),
+                "real": (roots.shape[1], roots.dtype),
+                "seen": (math.prod(seen.shape), seen.dtype) if self.real else (1, np.float32),
             }
             layout = tasks.Work(**arrays)  # type: ignore[arg-type]
             parts = self._kernel, layout, functools.partial(_new_spares, store)
@@ -160,12 +186,13 @@ class FusedSearch(TreeSearch):
         return self._engine
 
     def _error(self, fault: int, env_index: int) -> BaseException:
-        if fault == tasks.BAD_ENV and isinstance(self.model, LearnedModel):
-            return self.model.fault(env_index)
+        if fault == tasks.BAD_ENV and self._learned:
+            return self._learned.fault(env_index)
         if fault == tasks.BAD_ENV:
             return env_fault("NaN or an infinite reward", env_index)
         if fault == tasks.STRAY_LABEL:
-            return env_fault(f"an observation outside {self.model.observation_space}", env_index)
+            space = (self.real or self.model).observation_space
+            return env_fault(f"an observation outside {space}", env_index)
         return in_envs(PonderError("The network returned NaN or an infinite value."), env_index)
 
 

@@ -11,6 +11,7 @@ from ponder.networks.inference.program import Float32s
 from ponder.planners.tree.forest import Forest, Records
 from ponder.planners.tree.store import Choices
 
+# BAD_ENV is the fault of whatever the search steps, which may be a learned model.
 FINE, BAD_ENV, BAD_NETWORK, STRAY_LABEL = range(4)
 # How one root's searches went.
 REPORT = record(
@@ -28,7 +29,8 @@ REPORT = record(
 class World(NamedTuple):
     """What stepping and rating a state depend on."""
 
-    params: Any  # The env's, or a learned model's `DenseDynamics`.
+    params: Any  # The env's, or () if the kernel does not step it.
+    learned: Any  # A learned model's `DenseNetworks`, or ().
     box: Floats  # That of `EdgeActions`.
     network: Any  # `DenseArrays`, or () for rollouts.
     counts: tuple[int, int, int]  # The rater's own.
@@ -58,11 +60,12 @@ class Task(NamedTuple):
     world: World
     trees: Trees
     env_indices: Ints  # [n]
-    roots: NDArray[Any]  # [n, state_size]
+    roots: NDArray[Any]  # [n, real_size]
     masks: NDArray[np.bool_]  # [n, n_actions] The roots', which a learned state does not show.
-    horizons: Ints  # [n]
+    horizons: Ints  # [n] The steps that the search takes to be left.
+    limits: Ints  # [n] Those that are: a learned model does not know of the env's time limit.
     max_moves: int
-    states: NDArray[Any]  # [n × max_moves, state_size] Where each choice was made.
+    states: NDArray[Any]  # [n × max_moves, real_size] Where each choice was made.
     drawn_states: NDArray[Any]  # [n, state_size] Where each report's step that drew was taken.
     choices: Choices  # [n × max_moves, ...]
     reports: Records  # [n]
@@ -88,6 +91,8 @@ class Work(NamedTuple):
     ratings: Floats  # [1 + n_actions]
     activations: Float32s  # [scratch_size]
     n_model_rows: Ints  # [1]
+    real: NDArray[Any]  # [real_size] The state that the move is made in.
+    seen: NDArray[Any]  # The env's flat observation of it, for a learned model.
 
 
 WorkLayout = Any  # A `Work` that holds each array's size and dtype in its place.
