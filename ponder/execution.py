@@ -4,6 +4,7 @@ Every route plays the same episodes, so the choice is only one of speed.
 """
 
 import functools
+import pickle
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from ponder.envs.compiled import why_not_compiled
 from ponder.errors import PonderError
 from ponder.models import ClonedModel, CompiledModel, Model
 from ponder.models.learned import LearnedModel
+from ponder.models.learned_dense import DenseForm
 from ponder.networks.inference import dense_model_of, dynamics_of, why_not_dense
 from ponder.planners.base import Search
 from ponder.planners.tree.fused.search import FusedSearch, Hardware
@@ -99,9 +101,12 @@ def choose_route(agents: Sequence[Any], envs: Sequence[Any], model: Any, host: H
 
 def start_search(route: Route, agent: Any, model: Model, host: Host) -> Search:
     """Allocate the search that a route calls for."""
-    if isinstance(model, LearnedModel) and not _why_not_dense_steps(agent, model, host):
-        assert host.model_network
-        model.run_in_kernels(host.model_network)
+    if (
+        isinstance(model, LearnedModel)
+        and host.model_network
+        and (route.search == "fused" or not _why_not_dense_steps(agent, model, host))
+    ):
+        model._dense = DenseForm(model, host.model_network)
     if route.search == "loop":
         return agent.planner.start(model)
     network = host.network if route.inference else None
@@ -138,7 +143,7 @@ def _why_not_dense_steps(agent: Any, model: LearnedModel, host: Host) -> str | N
         return "the stepper has fuse=False. Leave that unset."
     if obstacle := obstacle_to("_compiled_take", model):
         return f"{obstacle}. Use a LatentModel or an EnsembleModel, with its methods unchanged."
-    if setting := model.why_not_compiled():
+    if setting := model._why_not_compiled():
         return f"{setting}."
     if agent._is_watched("on_model_step"):
         return "a callback watches its steps. Remove that hook."
@@ -223,12 +228,9 @@ def _why_not_arrays(
     planner = agents[0].planner
     if not host.fuse:
         yield "the stepper has fuse=False. Leave that unset"
-    if isinstance(model, LearnedModel) and host.model_network:
-        if obstacle := why_not_compiled(envs[0]):
-            yield f"{obstacle}. Only a CompiledEnv, unwrapped, is stepped in the kernel"
-            return
-        if model._needs_representation and not dynamics_of(host.model_network()).representation:
-            yield "the representation network is not dense. Use a small MLP"
+    if isinstance(model, LearnedModel) and (obstacle := _why_not_played(envs, model, host)):
+        yield obstacle
+        return
     if others := set(host.solve_keywords or ()) - {"epoch", "time_limit"}:
         yield f"solve is given {', '.join(sorted(others))}. Leave that out"
     if not model.actions.are_played_exactly:
@@ -244,3 +246,15 @@ def _why_not_arrays(
             yield f"{obstacle}. Remove that method"
         if obstacle := obstacle_to("pure_step_info", env):
             yield f"{obstacle}. If that changes nothing, give the class pure_step_info = True"
+
+
+def _why_not_played(envs: Sequence[Any], model: LearnedModel, host: Host) -> str | None:
+    """Say why a search in a learned model cannot go on to the next root by itself."""
+    if obstacle := next(filter(None, map(why_not_compiled, envs)), None):
+        return f"{obstacle}. The kernel steps only a CompiledEnv, unwrapped"
+    if len(envs) > 1 and len({pickle.dumps(env.params) for env in envs}) > 1:
+        return "the envs differ in their params. Keep what varies in the state"
+    network = host.model_network and host.model_network()
+    if model._has_representation and not dynamics_of(network).representation:
+        return "the representation network is not dense. Use a small MLP"
+    return None

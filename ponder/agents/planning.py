@@ -71,6 +71,11 @@ class PlanningGroup:
         """The compiled model that takes the real steps, where the route plays arrays."""
         return getattr(self.search, "real", self.search.model)
 
+    def take_network_uses(self) -> list[tuple[int, float]]:
+        """List the rows and seconds that kernels have spent in each network."""
+        dense = getattr(self.search.model, "_dense", None)
+        return [self.search.take_network_use(), *(dense.take_uses() if dense else ())]
+
     def plan(self, requests: Sequence[MoveRequest]) -> Coroutine[list[Move]]:
         """Choose a move for each request."""
         _, indices, observations, limits = zip(*requests, strict=True)

@@ -111,14 +111,12 @@ class LocalBatchStepper(BatchStepper):
         for indices, episodes in zip(together, outcomes[len(alone) :], strict=True):
             results.update(zip(indices, episodes, strict=True))
 
-        searches = {
-            agent._group.search
-            for _, agent in pairs.values()
-            if isinstance(agent, PlanningAgent) and agent._group
-        }
-        for search in searches:
-            stats += BatchStats(n_passes=search.n_passes, total_depth=search.total_depth)
-            for rows, seconds in (search.take_network_use(), search.model.take_network_use()):
+        groups = {agent._group for _, agent in pairs.values() if isinstance(agent, PlanningAgent)}
+        for group in filter(None, groups):
+            stats += BatchStats(
+                n_passes=group.search.n_passes, total_depth=group.search.total_depth
+            )
+            for rows, seconds in group.take_network_uses():
                 stats += BatchStats(0, 0, seconds, rows, rows)
         stats.env_seconds += self._env_seconds()
         stats.seconds = time.perf_counter() - start

@@ -140,10 +140,6 @@ class Model(abc.ABC):
         left = self.horizons[positions.env_indices] - positions.depths
         return np.where(positions.status == OPEN, left, 0)
 
-    def take_network_use(self) -> tuple[int, float]:
-        """Return the rows and seconds that it has spent in its network without yielding."""
-        return 0, 0.0
-
     def roll_out(
         self,
         starts: Positions,

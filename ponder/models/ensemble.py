@@ -86,7 +86,7 @@ class EnsembleModel(LearnedModel):
                 require_callable(name, function)
         self._is_noisy = sample_noise
         self.network_signature = DynamicsSignature(self.observation_space, actions.space)
-        self.state_size = self.network_signature.size + 1
+        self._state_size = self.network_signature.size + 1
 
     def represent(self, roots: Positions) -> Coroutine[Positions]:
         n = len(roots.env_indices)
@@ -131,7 +131,7 @@ class EnsembleModel(LearnedModel):
             by_chance=is_first | self._is_noisy,
         )
 
-    def why_not_compiled(self) -> str | None:
+    def _why_not_compiled(self) -> str | None:
         given = " and ".join(name for name, function in self._given.items() if function is not None)
         return f"its {given} must run in Python. Leave that to be learned" if given else None
 

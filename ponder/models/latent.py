@@ -58,21 +58,17 @@ class LatentModel(LearnedModel):
 
     _compiled_take = staticmethod(_take)
     _compiled_root = staticmethod(_root)
-    _needs_representation = True
+    _has_representation = True
 
     def __init__(self, envs: Sequence[Any], actions: Actions, latent_size: int = 32) -> None:
         super().__init__(envs, actions)
         self.network_signature = LatentSignature(self.observation_space, actions.space, latent_size)
-        self.observation_space, self.state_size = _unit_box(latent_size), latent_size
+        self.observation_space, self._state_size = _unit_box(latent_size), latent_size
 
     def represent(self, roots: Positions) -> Coroutine[Positions]:
         indices, n = roots.env_indices, len(roots.env_indices)
-        if dense := self._network and self._current().representation:
-            (latents,) = dense.predict(dense.encode(roots.observations))
-            self.count_roots(n, 1, roots.observations)
-            if not np.isfinite(latents).all():
-                raise self.fault(indices[np.isfinite(latents).all(axis=1).argmin()])
-        else:
+        latents = self._dense.represent(roots) if self._dense else None
+        if latents is None:
             inputs = self.network_signature.request(n, observation=roots.observations)
             latents = (yield from self._predict(inputs, indices))["latent"].astype(np.float32)
         reached = self._positions(indices, roots.depths, latents, latents, keyed=True)

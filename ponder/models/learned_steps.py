@@ -2,17 +2,15 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ponder._jit import inlined, kernel
-from ponder.data.actions import Actions, ContinuousActions
 from ponder.models.base import Floats, Ints, Seeds, straight_rollout
 from ponder.models.compiled_steps import Choosing, Steps, copy_row
-from ponder.networks.inference.dense import DenseModel, aligned
 from ponder.networks.inference.program import Float32s, forward
 from ponder.streams import Stream, fill_point, integer, legal_action, new_seed
 
@@ -42,15 +40,6 @@ class Stepping(NamedTuple):
     dynamics: DenseDynamics
     activations: Float32s
     n_rows: Ints  # [1] Counts the steps.
-
-
-def dense_dynamics(members: Sequence[DenseModel], actions: Actions, noisy: bool) -> DenseDynamics:
-    """Stack the weights of networks that have one program."""
-    program, _, columns, *_ = members[0].arrays
-    weights = aligned([member.arrays.weights for member in members]).reshape(len(members), -1)
-    if isinstance(actions, ContinuousActions):
-        return DenseDynamics(program, weights, columns, 0, *actions.network_scaling, noisy)
-    return DenseDynamics(program, weights, columns, actions.n, np.zeros(0), np.ones(0), noisy)
 
 
 @inlined

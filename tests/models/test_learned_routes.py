@@ -1,13 +1,13 @@
 """Dense learned models in kernels, checked against the loop."""
 
 import functools
+import itertools
 from functools import partial
 
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from gymnasium.wrappers import TimeLimit
 
 from ponder import agents, planners
 from ponder.batch_steppers import LocalBatchStepper
@@ -113,15 +113,34 @@ def test_a_fused_search_in_a_learned_model_is_the_loops(name, monkeypatch):
     assert_same_as_the_loop(*CASES[name], n_threads=2)
 
 
-@pytest.mark.parametrize("time_limit", [None, 7])
-def test_whole_episodes_of_a_compiled_env_stay_in_the_kernel(time_limit):
-    def rule(state, action, rng):  # A coin is tossed at every third step.
-        return state + 1, float(action == (state % 3 or rng.integers(2))), False
+def coin_table(max_episode_steps=10):
+    """A compiled env that tosses a coin at every third step, and bars an action at every other."""
 
-    env = as_table(TimeLimit(World(lambda state, *rest: rule(state % 9, *rest), 3), 10))
-    env.params[1::2, 2] = np.nan
-    table = partial(Table, env.params, 10)
-    assert_same_as_the_loop(table, MUZERO, batching="arrays", time_limit=time_limit)
+    def rule(state, action, rng):
+        return state % 9 + 1, float(action == (state % 3 or rng.integers(2))), False
+
+    steps = as_table(World(rule, 3)).params
+    steps[1::2, 2] = np.nan
+    return Table(steps, max_episode_steps)
+
+
+@pytest.mark.parametrize(("time_limit", "device"), [(None, "cpu"), (7, "cpu"), (7, "cuda")])
+def test_whole_episodes_of_a_compiled_env_stay_in_the_kernel(time_limit, device):
+    settings = {"batching": "arrays", "time_limit": time_limit, "device": device}
+    assert_same_as_the_loop(coin_table, MUZERO, **settings)
+
+
+def test_envs_with_other_params_are_each_stepped_by_their_own():
+    scales = itertools.cycle(range(5))
+
+    def scaled():
+        env = coin_table()
+        env.params[..., 1] *= next(scales)
+        return env
+
+    networks = model_network(coin_table, MUZERO), agent_network(coin_table, MUZERO)
+    route = stepper_for(scaled, MUZERO, *networks).explain()
+    assert route[:4] == ("fused", "learned", "dense", "lockstep") and "params" in route.reasons[0]
 
 
 @pytest.mark.parametrize(

@@ -56,11 +56,11 @@ class CudaEngine:
         ours, theirs = self._host.forest, self._trees.forest
         theirs.headers.copy_to_device(ours.headers)
         theirs.streams.copy_to_device(ours.streams)
-        given = task.world, task.env_indices, task.roots, task.masks, task.horizons, task.limits
-        world, *roots = _each_array(cuda.to_device, given)
+        given = task.env_indices, task.roots, task.masks, task.horizons, task.limits, task.max_moves
+        world, roots = _each_array(cuda.to_device, (task.world, given))
         results = task.states, task.drawn_states, task.choices, task.reports
         filled = _each_array(cuda.device_array_like, results)
-        self._launch(Task(world, self._trees, *roots, task.max_moves, *filled))
+        self._launch(Task(world, self._trees, *roots, *filled))
         sources = nested.leaves((filled, theirs.headers, theirs.streams))
         targets = nested.leaves((results, ours.headers, ours.streams))
         for source, target in zip(sources, targets, strict=True):

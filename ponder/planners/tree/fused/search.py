@@ -12,7 +12,7 @@ from ponder.data.requests import Coroutine
 from ponder.errors import PonderError, in_envs
 from ponder.models.base import Positions, env_fault
 from ponder.models.compiled import CompiledModel
-from ponder.models.learned import LearnedModel
+from ponder.models.learned_dense import DenseForm
 from ponder.networks.inference import dense_model_of
 from ponder.planners.base import Decisions, Line, PassContext
 from ponder.planners.tree.forest import DESCENT, HEADER
@@ -39,12 +39,15 @@ class Hardware(NamedTuple):
 
 
 class FusedSearch(TreeSearch):
-    """Grows the loop's trees in a model with compiled `steps`, without coming back to Python.
+    """Grows the loop's trees in a compiled or dense learned model, without coming back to Python.
 
     Args:
         network: Gives the agent's network, if the rater asks one.
         real: With a learned model, the envs' compiled one, if the kernel is to take real steps.
             Its positions are then those that `plan_ahead` takes.
+
+    Attributes:
+        real: The model whose steps the kernel plays on by, or None.
     """
 
     def __init__(
@@ -57,15 +60,16 @@ class FusedSearch(TreeSearch):
     ) -> None:
         super().__init__(options, model)
         self._hardware, self._network = hardware, network
-        continuous, layout = model.actions.is_continuous, self.store.layout
-        rate, self._counts = leaf_rater(options.rater, model.steps, self.store.edges.n, continuous)
-        self._learned = model if isinstance(model, LearnedModel) else None
-        self.real = real if self._learned else model
-        if not self._learned:
-            rooting = in_the_env(model.steps)
+        self._learned: DenseForm | None = getattr(model, "_dense", None)
+        if learned := self._learned:
+            self.real, steps = real, learned.steps
+            rooting = through_observations(real.steps, learned.fill_root) if real else AS_GIVEN
         else:
-            rooting = through_observations(real.steps, model._compiled_root) if real else AS_GIVEN
-        self._kernel = moves_kernel(self._phases, layout, model.steps, rate, continuous, rooting)
+            self.real, steps = model, model.steps
+            rooting = in_the_env(steps)
+        continuous, layout = model.actions.is_continuous, self.store.layout
+        rate, self._counts = leaf_rater(options.rater, steps, self.store.edges.n, continuous)
+        self._kernel = moves_kernel(self._phases, layout, steps, rate, continuous, rooting)
         self._engine: CpuEngine | CudaEngine | None = None
         self._scratch_size = 0
         self._used: Any = None
@@ -104,38 +108,14 @@ class FusedSearch(TreeSearch):
 
     def _search_moves(self, roots: Positions, max_moves: int) -> Coroutine[tuple[tasks.Task, int]]:
         """Search from each root, and from where its choices lead. Also sums the passes' depths."""
-        store, trees, n = self.store, roots.env_indices, len(roots.states)
-        learned, real = self._learned, self.real
+        store, trees, learned = self.store, roots.env_indices, self._learned
         network = dense_model_of(self._network()) if self._network else None
         if self._network and not network:
             raise PonderError("The network changed in mid-episode, to one that cannot be fused.")
-        world = tasks.World(
-            real.params if real else (),
-            learned.dense_networks(with_representation=bool(real)) if learned else (),
-            store.edges.box,
-            network.arrays if network else (),
-            self._counts,
-        )
-        states = np.empty((n, learned.state_size), np.float32) if learned else roots.states
-        store.allocate_states(states)
+        task = self._new_task(roots, max_moves, network.arrays if network else ())
         with self._searching(roots):
-            horizons = self.model.horizons[trees]
-            task = tasks.Task(
-                world,
-                tasks.Trees(store.forest, store.states),
-                trees,
-                roots.states,
-                roots.masks,
-                horizons,
-                real.horizons[trees] if learned and real else horizons,
-                max_moves,
-                np.empty((n * max_moves, roots.states.shape[1]), roots.states.dtype),
-                np.empty_like(states),
-                store.blank_choices(n * max_moves),
-                np.empty(n, tasks.REPORT),
-            )
-            sizes = [part.scratch_size for part in (network, learned) if part]
-            engine = self._engine_for(roots.states, max(sizes, default=1))
+            sizes = network.scratch_size if network else 1, learned.scratch_size if learned else 1
+            engine = self._engine_for(roots.states, max(sizes))
             engine.fill(task)
             reports, totals = task.reports, _column_totals(task.reports)
             if network:
@@ -144,7 +124,7 @@ class FusedSearch(TreeSearch):
                 self._used = network
             if learned:
                 learned.count_steps(totals["n_model_rows"], engine.overlap)
-            if learned and real:
+            if learned and self.real:
                 learned.count_roots(totals["n_moves"], engine.overlap, roots.observations)
             if totals["fault"]:  # The earliest, as if the moves had been searched one at a time.
                 row = np.where(reports["fault"], reports["n_moves"], max_moves).argmin()
@@ -154,6 +134,29 @@ class FusedSearch(TreeSearch):
                 actions = store.edges.actions(drawn["drawn_action_seed"], drawn["drawn_number"])
                 yield from self._check.repeat(trees[drew], task.drawn_states[drew], actions)
         return task, totals["total_depth"]
+
+    def _new_task(self, roots: Positions, max_moves: int, network: Any) -> tasks.Task:
+        store, trees, n = self.store, roots.env_indices, len(roots.states)
+        learned, real, horizons = self._learned, self.real, self.model.horizons[trees]
+        imagined = np.empty((n, learned.state_size), np.float32) if learned else roots.states
+        store.allocate_states(imagined)
+        networks = learned.networks(with_representation=bool(real)) if learned else ()
+        return tasks.Task(
+            tasks.World(
+                real.params if real else (), networks, store.edges.box, network, self._counts
+            ),
+            tasks.Trees(store.forest, store.states),
+            trees,
+            roots.states,
+            roots.masks,
+            horizons,
+            real.horizons[trees] if learned and real else horizons,
+            max_moves,
+            np.empty((n * max_moves, roots.states.shape[1]), roots.states.dtype),
+            np.empty_like(imagined),
+            store.blank_choices(n * max_moves),
+            np.empty(n, tasks.REPORT),
+        )
 
     def _engine_for(self, roots: np.ndarray, scratch_size: int) -> CpuEngine | CudaEngine:
         if self._engine is None or scratch_size > self._scratch_size:
