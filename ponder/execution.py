@@ -4,6 +4,7 @@ Every route plays the same episodes, so the choice is only one of speed.
 """
 
 import functools
+import pickle
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,8 @@ from ponder.envs.compiled import why_not_compiled
 from ponder.errors import PonderError
 from ponder.models import ClonedModel, CompiledModel, Model
 from ponder.models.learned import LearnedModel
-from ponder.networks.inference import dense_model_of, why_not_dense
+from ponder.models.learned_dense import DenseForm
+from ponder.networks.inference import dense_model_of, dynamics_of, why_not_dense
 from ponder.planners.base import Search
 from ponder.planners.tree.fused.search import FusedSearch, Hardware
 from ponder.planners.tree.planner import TreePlanner
@@ -28,7 +30,8 @@ class Route(NamedTuple):
 
     Attributes:
         search: "fused" for a whole move in one kernel, or "loop" for a loop in Python.
-        model: What it plans in: "compiled", "cloned", "learned", or a user's "custom" one.
+        model: What it plans in: "compiled", "cloned", "learned", or a user's "custom" one. A
+            learned one is stepped by kernels too, unless a reason says otherwise.
         inference: "dense" for Ponder's kernel, or "predict" for the network's own method.
         batching: "arrays" if whole episodes are played side by side, "lockstep" if each move is
             planned for all envs at once, or "requests" if only predictions are batched.
@@ -54,6 +57,7 @@ class Host(NamedTuple):
         solve_keywords: From a stepper, the names of those that it will pass to `solve`.
         n_envs: From a stepper that asks for an explanation, how many envs it has. The network is
             then looked at even where the route does not depend on it.
+        model_network: Likewise gives a learned model's network.
     """
 
     network: Callable[[], Any] | None = None
@@ -61,6 +65,7 @@ class Host(NamedTuple):
     fuse: bool = True
     solve_keywords: Collection[str] | None = None
     n_envs: int = 0
+    model_network: Callable[[], Any] | None = None
 
 
 BY_HAND = Host()
@@ -74,10 +79,10 @@ def fastest_model(env: Any, action_space: Any) -> type[Model]:
 def choose_route(agents: Sequence[Any], envs: Sequence[Any], model: Any, host: Host) -> Route:
     """Choose for like agents. They plan in `model`, or it is None."""
     agent, env = agents[0], envs[0]
-    kind, not_compiled = _choose_model(agent, env, model)
+    kind, not_compiled = _choose_model(agent, env, model, host)
 
     is_tree = model is not None and isinstance(agent.planner, TreePlanner)
-    not_fused = [*_why_not_fused(agents, model, host)] if is_tree else []
+    not_fused = [*_why_not_fused(agents, model, host, not not_compiled)] if is_tree else []
     may_fuse = is_tree and not not_fused
     # A network is built only once it is needed, so it is looked at only if it can matter.
     shapes = _network_shapes(agent, model) if may_fuse else None
@@ -86,7 +91,7 @@ def choose_route(agents: Sequence[Any], envs: Sequence[Any], model: Any, host: H
     inference, not_dense = _choose_inference(network, shapes)
     search = None if model is None else "fused" if may_fuse and not not_dense else "loop"
 
-    batching, not_batched = _choose_batching(agents, envs, model, host)
+    batching, not_batched = _choose_batching(agents, envs, model, host, search == "fused")
     reasons = *not_compiled, *not_fused, *not_dense, *not_batched
     if search and host.hardware.device != "cpu" and (search == "loop" or not agent.lockstep):
         why = " ".join(reasons) if is_tree else "Only tree searches can."
@@ -96,16 +101,27 @@ def choose_route(agents: Sequence[Any], envs: Sequence[Any], model: Any, host: H
 
 def start_search(route: Route, agent: Any, model: Model, host: Host) -> Search:
     """Allocate the search that a route calls for."""
+    if (
+        isinstance(model, LearnedModel)
+        and host.model_network
+        and (route.search == "fused" or not _why_not_dense_steps(agent, model, host))
+    ):
+        model._dense = DenseForm(model, host.model_network)
     if route.search == "loop":
         return agent.planner.start(model)
     network = host.network if route.inference else None
-    fused = functools.partial(FusedSearch, hardware=host.hardware, network=network)
+    plays_env = route.model == "learned" and route.batching == "arrays"
+    real = CompiledModel(model.envs, model.actions) if plays_env else None
+    fused = functools.partial(FusedSearch, hardware=host.hardware, network=network, real=real)
     return agent.planner.start(model, fused)
 
 
-def _choose_model(agent: Any, env: Any, model: Any) -> Choice:
-    if model is None or isinstance(model, LearnedModel):
-        return model and "learned", []
+def _choose_model(agent: Any, env: Any, model: Any, host: Host) -> Choice:
+    if model is None:
+        return None, []
+    if isinstance(model, LearnedModel):
+        why = _why_not_dense_steps(agent, model, host)
+        return "learned", [f"The learned model is stepped in Python, because {why}"] * bool(why)
     if not obstacle_to("_has_compiled_steps", model):
         return "compiled", []
     why = _why_not_compiled(env, agent._given_action_space) or "model_class is set. Leave it unset"
@@ -121,15 +137,39 @@ def _why_not_compiled(env: Any, action_space: Any) -> str | None:
     return None
 
 
-def _why_not_fused(agents: Sequence[Any], model: Model, host: Host) -> Iterator[str]:
+def _why_not_dense_steps(agent: Any, model: LearnedModel, host: Host) -> str | None:
+    """Give the first thing that keeps a learned model out of kernels. Its network comes last."""
+    if not host.fuse:
+        return "the stepper has fuse=False. Leave that unset."
+    if obstacle := obstacle_to("_compiled_take", model):
+        return f"{obstacle}. Use a LatentModel or an EnsembleModel, with its methods unchanged."
+    if setting := model._why_not_compiled():
+        return f"{setting}."
+    if agent._is_watched("on_model_step"):
+        return "a callback watches its steps. Remove that hook."
+    if not (host.model_network and agent.lockstep):
+        return "it must yield for its network. Play it in a stepper, in lockstep."
+    network = host.model_network()
+    if problem := dynamics_of(network).reason:
+        return f"the dense kernel does not run its network. {problem}"
+    ours, theirs = model.network_signature, network.network_signature
+    if (ours.input, ours.output) != (theirs.input, theirs.output):  # The loop will say more.
+        return "its network has another signature. Give it the agent's model_network_signature."
+    return None
+
+
+def _why_not_fused(
+    agents: Sequence[Any], model: Model, host: Host, has_steps: bool
+) -> Iterator[str]:
     """List all that keeps a tree search out of the kernel, besides the network itself."""
     planner, because = agents[0].planner, "The search is not fused, because"
     if not host.fuse:
         yield f"{because} the stepper has fuse=False. Leave that unset."
     if IS_DISABLED:
         yield f"{because} NUMBA_DISABLE_JIT is set. Unset it."
-    if obstacle_to("_has_compiled_steps", model):
-        yield f"{because} it plans in a {type(model).__name__}. It needs a CompiledModel."
+    if not has_steps:
+        needs = "It needs a CompiledModel, or a learned model that kernels step."
+        yield f"{because} it plans in a {type(model).__name__}. {needs}"
     if obstacle := obstacle_to("_compiled_form", planner.rater):
         yield f"{because} its leaves are rated in Python ({obstacle}). Use a built-in rater class."
     if planner.leaf_batch_size > 1:
@@ -160,7 +200,9 @@ def _choose_inference(network: Any, shapes: Any) -> Choice:
     return "dense", []
 
 
-def _choose_batching(agents: Sequence[Any], envs: Sequence[Any], model: Any, host: Host) -> Choice:
+def _choose_batching(
+    agents: Sequence[Any], envs: Sequence[Any], model: Any, host: Host, is_fused: bool
+) -> Choice:
     if model is None or host.solve_keywords is None:
         return "requests", []
     if not agents[0].lockstep:
@@ -172,8 +214,8 @@ def _choose_batching(agents: Sequence[Any], envs: Sequence[Any], model: Any, hos
         f"Only {len(agents)} of {host.n_envs} envs are planned for together, because the envs or "
         "the agents differ. Give raters and algorithms equal constants for attributes, or __eq__."
     ] * (len(agents) < host.n_envs)
-    if obstacle_to("_has_compiled_steps", model):
-        return "lockstep", apart  # The model's reason covers the arrays.
+    if not is_fused and obstacle_to("_has_compiled_steps", model):
+        return "lockstep", apart  # The reasons of the model and the search cover the arrays.
     why = dict.fromkeys(_why_not_arrays(agents, envs, model, host))
     reasons = [f"Each real step is taken in Python, because {text}." for text in why]
     return "lockstep" if reasons else "arrays", apart + reasons
@@ -186,6 +228,9 @@ def _why_not_arrays(
     planner = agents[0].planner
     if not host.fuse:
         yield "the stepper has fuse=False. Leave that unset"
+    if isinstance(model, LearnedModel) and (obstacle := _why_not_played(envs, model, host)):
+        yield obstacle
+        return
     if others := set(host.solve_keywords or ()) - {"epoch", "time_limit"}:
         yield f"solve is given {', '.join(sorted(others))}. Leave that out"
     if not model.actions.are_played_exactly:
@@ -201,3 +246,15 @@ def _why_not_arrays(
             yield f"{obstacle}. Remove that method"
         if obstacle := obstacle_to("pure_step_info", env):
             yield f"{obstacle}. If that changes nothing, give the class pure_step_info = True"
+
+
+def _why_not_played(envs: Sequence[Any], model: LearnedModel, host: Host) -> str | None:
+    """Say why a search in a learned model cannot go on to the next root by itself."""
+    if obstacle := next(filter(None, map(why_not_compiled, envs)), None):
+        return f"{obstacle}. The kernel steps only a CompiledEnv, unwrapped"
+    if len(envs) > 1 and len({pickle.dumps(env.params) for env in envs}) > 1:
+        return "the envs differ in their params. Keep what varies in the state"
+    network = host.model_network and host.model_network()
+    if model._has_representation and not dynamics_of(network).representation:
+        return "the representation network is not dense. Use a small MLP"
+    return None

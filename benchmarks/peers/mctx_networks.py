@@ -49,7 +49,7 @@ def resnet_job(batch, blocks, channels):
     def evaluate(params, state):
         tower, head = params
         x = jax.nn.relu(convolve(tower[0], state.observation.astype(jnp.float32)))
-        for first, second in zip(tower[1::2], tower[2::2]):
+        for first, second in zip(tower[1::2], tower[2::2], strict=True):
             x = jax.nn.relu(x + convolve(second, jax.nn.relu(convolve(first, x))))
         output = mlp(head, x.reshape(len(x), -1))
         return jnp.where(state.legal_action_mask, output[:, :7], -1e9), jnp.tanh(output[:, 7])

@@ -80,6 +80,7 @@ class LocalBatchStepper(BatchStepper):
         require_flag("fuse", fuse)
         self._hardware, self._fuse = Hardware(device, n_threads), fuse
         self._has_network = network_fn is not None
+        self._has_model_network = model_network_fn is not None
         self.output_dir = output_dir
         self._envs_and_agents = [(env_class(), agent_class()) for _ in range(n_envs)]
         for kind, made in zip(
@@ -110,14 +111,13 @@ class LocalBatchStepper(BatchStepper):
         for indices, episodes in zip(together, outcomes[len(alone) :], strict=True):
             results.update(zip(indices, episodes, strict=True))
 
-        searches = {
-            agent._group.search
-            for _, agent in pairs.values()
-            if isinstance(agent, PlanningAgent) and agent._group
-        }
-        for search in searches:
-            rows, seconds = search.take_network_use()
-            stats += BatchStats(0, 0, seconds, rows, rows, search.n_passes, search.total_depth)
+        groups = {agent._group for _, agent in pairs.values() if isinstance(agent, PlanningAgent)}
+        for group in filter(None, groups):
+            stats += BatchStats(
+                n_passes=group.search.n_passes, total_depth=group.search.total_depth
+            )
+            for rows, seconds in group.take_network_uses():
+                stats += BatchStats(0, 0, seconds, rows, rows)
         stats.env_seconds += self._env_seconds()
         stats.seconds = time.perf_counter() - start
         self.stats = stats
@@ -144,7 +144,8 @@ class LocalBatchStepper(BatchStepper):
 
     def _host(self, solve_kwargs: dict[str, Any]) -> Host:
         network = self._server.agent_network if self._has_network else None
-        return Host(network, self._hardware, self._fuse, solve_kwargs.keys())
+        model = self._server.model_network if self._has_model_network else None
+        return Host(network, self._hardware, self._fuse, solve_kwargs.keys(), model_network=model)
 
     def _form_groups(
         self, pairs: _Pairs, exits: contextlib.ExitStack, solve_kwargs: dict[str, Any]

@@ -1,5 +1,7 @@
 """A model whose states mean only what training makes them mean, as in MuZero."""
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,11 +10,42 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from ponder._jit import inlined
 from ponder.data import LatentSignature
 from ponder.data.actions import Actions
 from ponder.data.requests import Coroutine
 from ponder.models.base import Ints, Positions, Seeds
+from ponder.models.compiled_steps import copy_row
 from ponder.models.learned import LearnedModel
+from ponder.models.learned_steps import Stepping, run_member
+from ponder.networks.inference.program import DenseArrays, run_observation
+from ponder.streams import Stream
+
+
+@inlined
+def _take(state: Any, number: int, point: Any, params: Stepping, stream: Stream) -> Any:
+    """Do what `LatentModel.step` does, to one state."""
+    outputs, columns = params.activations, params.dynamics.columns
+    if not run_member(params, 0, state, number, point):
+        return math.nan, False
+    copy_row(outputs[columns[0] : columns[0] + len(state)], state)
+    return np.float64(outputs[columns[len(state)]]), False
+
+
+@inlined
+def _root(representation: DenseArrays, observation: Any, activations: Any, state: Any) -> bool:
+    """Do what `LatentModel.represent` does, to one observation."""
+    is_known, first = (
+        run_observation(representation, observation, activations),
+        representation.columns[0],
+    )
+    copy_row(activations[first : first + len(state)], state)
+    return is_known
+
+
+@functools.cache
+def _unit_box(size: int) -> spaces.Box:
+    return spaces.Box(0, 1, (size,))  # Every batch makes a model, and a Box is slow to make.
 
 
 @gin.configurable
@@ -23,17 +56,22 @@ class LatentModel(LearnedModel):
     (Schrittwieser et al., 2020).
     """
 
+    _compiled_take = staticmethod(_take)
+    _compiled_root = staticmethod(_root)
+    _has_representation = True
+
     def __init__(self, envs: Sequence[Any], actions: Actions, latent_size: int = 32) -> None:
         super().__init__(envs, actions)
         self.network_signature = LatentSignature(self.observation_space, actions.space, latent_size)
-        self.observation_space = spaces.Box(0, 1, (latent_size,))
+        self.observation_space, self._state_size = _unit_box(latent_size), latent_size
 
     def represent(self, roots: Positions) -> Coroutine[Positions]:
-        inputs = self.network_signature.request(
-            len(roots.env_indices), observation=roots.observations
-        )
-        latents = (yield from self._predict(inputs, roots.env_indices))["latent"].astype(np.float32)
-        reached = self._positions(roots.env_indices, roots.depths, latents, latents, keyed=True)
+        indices, n = roots.env_indices, len(roots.env_indices)
+        latents = self._dense.represent(roots) if self._dense else None
+        if latents is None:
+            inputs = self.network_signature.request(n, observation=roots.observations)
+            latents = (yield from self._predict(inputs, indices))["latent"].astype(np.float32)
+        reached = self._positions(indices, roots.depths, latents, latents, keyed=True)
         return reached._replace(masks=roots.masks)
 
     def step(

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,12 +13,13 @@ from numpy.typing import NDArray
 from ponder.data.actions import Actions, actions_of
 from ponder.data.observations import ObservationStacker, without_info
 from ponder.data.outputs import read_output
-from ponder.data.requests import Coroutine, Request, RequestType
+from ponder.data.requests import Coroutine, Request, RequestType, returning
 from ponder.envs.layers import layers_of
 from ponder.envs.masks import MaskReader
 from ponder.errors import PonderError
-from ponder.models.base import Floats, Ints, Model, Positions, errors_of
+from ponder.models.base import Floats, Ints, Model, Policy, Positions, Rollouts, Seeds, errors_of
 from ponder.models.keys import hash_rows
+from ponder.models.learned_dense import DenseForm
 
 
 class StandInEnv:
@@ -42,6 +44,14 @@ class LearnedModel(Model):
 
     network_signature: Any
     observation_space: Space[Any]
+    # These declare that kernels can step it. The first is the `take` of `Steps`, over `Stepping`.
+    _compiled_take: Any = None
+    # `(representation, observation, activations, state)` fills a root. False for a stray label.
+    _compiled_root: Any
+    _state_size: int
+    _has_representation = _is_noisy = False
+    _fault = "The model's network returned NaN or an infinite value."
+    _dense: DenseForm | None = None  # Set where the route lets kernels step it.
 
     def __init__(self, envs: Sequence[Any], actions: Actions) -> None:
         super().__init__(envs, actions)
@@ -66,6 +76,32 @@ class LearnedModel(Model):
             if mask is not None:
                 roots.masks[row] = mask.ravel()
         yield roots
+
+    def roll_out(
+        self,
+        starts: Positions,
+        rows: Ints,
+        plans: Ints,
+        length: int,
+        discount: float,
+        seeds: Seeds,
+        policy: Policy | None = None,
+        observe: bool = False,
+    ) -> Coroutine[Rollouts]:
+        if policy or not self._dense:
+            return super().roll_out(starts, rows, plans, length, discount, seeds, policy, observe)
+        lengths = np.minimum(self.steps_left(starts), length)[rows]
+        returns, weights, last = self._dense.roll_out(starts, rows, lengths, plans, discount, seeds)
+        return returning(Rollouts(returns, weights, self._observations(last) if observe else None))
+
+    def _why_not_compiled(self) -> str | None:
+        """Say what in its settings only Python can run, and what to change."""
+        return None
+
+    def _observations(self, states: NDArray[Any]) -> NDArray[Any]:
+        """Return the observations that states [n, size] begin with."""
+        shape = self.observation_space.shape or ()
+        return states[:, : math.prod(shape)].reshape(len(states), *shape)
 
     def _positions(
         self,

@@ -10,7 +10,7 @@ from ponder.data import LatentSignature, NetworkSignature, nested
 from ponder.errors import PonderError
 from ponder.networks.bins import Bins
 from ponder.networks.framework import ModelFn
-from ponder.networks.inference import dense_model_of
+from ponder.networks.inference import Dynamics, dense_model_of, why_not_dense
 from ponder.networks.inference.dense import DenseModel, Head, Stage
 from ponder.networks.inference.program import LEAST_RANGE, UNIT_RANGE
 from ponder.networks.world_models.composite import CompositeNetwork, Framework, make_part
@@ -65,6 +65,13 @@ class LatentNetwork(CompositeNetwork):
             observations = nested.take(inputs["observation"], is_root)
             latents[is_root], rewards[is_root] = _predict_scaled(representation, observations)[0], 0
         return {"latent": latents, "reward": rewards}
+
+    def _export_dynamics(self) -> Dynamics:
+        """Declare the dense models. The representation runs only at roots, and need not be one."""
+        representation, dynamics = self._parts
+        if dense := _scaled(dynamics):
+            return Dynamics((dense,), None, _scaled(representation))
+        return Dynamics((), why_not_dense(dynamics))
 
 
 def _predict_scaled(part: Any, inputs: Any) -> list[np.ndarray]:

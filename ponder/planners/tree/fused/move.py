@@ -17,6 +17,7 @@ from ponder.models.compiled_steps import Steps, copy_row, has_nan
 from ponder.models.keys import hash_row
 from ponder.planners.tree.edge_actions import fill_sampled_action
 from ponder.planners.tree.forest import NONE, Forest, Record, Tree, tree_at
+from ponder.planners.tree.fused.roots import Rooting
 from ponder.planners.tree.fused.task import BAD_ENV, FINE, Spares, Task, Work, World
 from ponder.planners.tree.phases import Phases, rate_node, record_step
 from ponder.planners.tree.reuse import place_root
@@ -27,16 +28,21 @@ MovesKernel = Callable[[Task, int, int, Work, Spares, int], None]
 
 @functools.cache
 def moves_kernel(
-    phases: Phases, layout: Any, steps: Steps, rate: Callable[..., Any], continuous: bool
+    phases: Phases,
+    layout: Any,
+    steps: Steps,
+    rate: Callable[..., Any],
+    continuous: bool,
+    rooting: Rooting,
 ) -> MovesKernel:
     """Compile the kernel that does rows `first` to `stop` of a task, for settings of this dtype."""
     search, end_move = _searching(phases, steps, rate, continuous), phases.end_move
-    take, _, fill_mask, player_to_move, _ = steps
+    (imagined, enter, take), player_to_move = rooting, steps.player_to_move
 
     def search_moves(
         task: Task, first: int, stop: int, work: Work, spares: Spares, spare_row: int
     ) -> None:
-        world, choices = task.world, task.choices
+        world, choices = imagined(task.world, work), task.choices
         spare, origins = tree_at(spares.forest, spare_row, 0), spares.origins[spare_row]
         state, stream = work.state, work.streams[2:]
         for row in range(first, stop):
@@ -45,13 +51,16 @@ def moves_kernel(
             tree, header = _tree_in(forest, index, work), work.header[0]
             states = task.trees.states[index]
             report.fault = report.n_moves = report.n_rows = report.total_depth = report.drew = 0
-            copy_row(task.roots[row], state)
-            for move in range(min(task.max_moves, task.horizons[row])):
-                fill_mask(state, world.params, work.mask)
-                if not _any(work.mask):
+            work.n_model_rows[0] = 0
+            copy_row(task.roots[row], work.real)
+            for move in range(min(task.max_moves, task.limits[row])):
+                fault = enter(task.world, work, task.masks[row])
+                if fault != FINE or not _any(work.mask):
+                    # After a real step, the caller checks that first: it may be the cause.
+                    report.fault = FINE if move else fault
                     break
                 at = row * task.max_moves + move
-                copy_row(state, task.states[at])
+                copy_row(work.real, task.states[at])
                 is_new, n_moved = place_root(tree, spare, hash_row(state), work.mask, origins)
                 _renumber(states, origins[:n_moved], spares.states[spare_row])
                 copy_row(state, states[header.root])
@@ -71,11 +80,11 @@ def moves_kernel(
                     fill_sampled_action(
                         world.box, choices.action_seeds[at], number, stream, work.point
                     )
-                copy_row(task.states[at], state)
                 stream[0] = 0
-                if take(state, number, work.point, world.params, stream)[1] or stream[0]:
+                if take(work.real, number, work.point, task.world.params, stream)[1] or stream[0]:
                     break
             forest.headers[index], forest.streams[index] = header, work.streams[3]
+            report.n_model_rows = work.n_model_rows[0]
             task.reports[row] = report
 
     return kernel(search_moves, layout)
@@ -116,6 +125,7 @@ def _searching(
     phases: Phases, steps: Steps, rate: Callable[..., Any], continuous: bool
 ) -> Callable[..., None]:
     (begin_move, next_edges, _), expand = phases, _expanding(steps, continuous)
+    fill_mask = steps.fill_mask
 
     @accessor
     def search(
@@ -142,6 +152,8 @@ def _searching(
                 rate_node(tree, leaf, ratings[:a], ratings[a : a + b], ratings[a + b : a + b + c])
             if depth == 0:
                 begin_move(tree)
+                if tree.settings.lazy_edges:  # Steps then leave the mask, which was the real one.
+                    fill_mask(work.state, world.params, work.mask)
             if edge == stop:
                 first, count = next_edges(tree, header.passes_left)
                 if count == 0:

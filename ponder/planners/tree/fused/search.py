@@ -11,6 +11,8 @@ import numpy as np
 from ponder.data.requests import Coroutine
 from ponder.errors import PonderError, in_envs
 from ponder.models.base import Positions, env_fault
+from ponder.models.compiled import CompiledModel
+from ponder.models.learned_dense import DenseForm
 from ponder.networks.inference import dense_model_of
 from ponder.planners.base import Decisions, Line, PassContext
 from ponder.planners.tree.forest import DESCENT, HEADER
@@ -19,6 +21,7 @@ from ponder.planners.tree.fused.cpu import CpuEngine
 from ponder.planners.tree.fused.cuda import CudaEngine
 from ponder.planners.tree.fused.move import moves_kernel
 from ponder.planners.tree.fused.rating import leaf_rater
+from ponder.planners.tree.fused.roots import AS_GIVEN, in_the_env, through_observations
 from ponder.planners.tree.options import TreeOptions
 from ponder.planners.tree.search import TreeSearch
 from ponder.planners.tree.store import Choices, TreeStore
@@ -36,10 +39,15 @@ class Hardware(NamedTuple):
 
 
 class FusedSearch(TreeSearch):
-    """Grows the loop's trees in a compiled model, without coming back to Python.
+    """Grows the loop's trees in a compiled or dense learned model, without coming back to Python.
 
     Args:
         network: Gives the agent's network, if the rater asks one.
+        real: With a learned model, the envs' compiled one, if the kernel is to take real steps.
+            Its positions are then those that `plan_ahead` takes.
+
+    Attributes:
+        real: The model whose steps the kernel plays on by, or None.
     """
 
     def __init__(
@@ -48,12 +56,20 @@ class FusedSearch(TreeSearch):
         model: Any,
         hardware: Hardware,
         network: Callable[[], Any] | None,
+        real: CompiledModel | None = None,
     ) -> None:
         super().__init__(options, model)
         self._hardware, self._network = hardware, network
+        self._learned: DenseForm | None = getattr(model, "_dense", None)
+        if learned := self._learned:
+            self.real, steps = real, learned.steps
+            rooting = through_observations(real.steps, learned.fill_root) if real else AS_GIVEN
+        else:
+            self.real, steps = model, model.steps
+            rooting = in_the_env(steps)
         continuous, layout = model.actions.is_continuous, self.store.layout
-        rate, self._counts = leaf_rater(options.rater, model.steps, self.store.edges.n, continuous)
-        self._kernel = moves_kernel(self._phases, layout, model.steps, rate, continuous)
+        rate, self._counts = leaf_rater(options.rater, steps, self.store.edges.n, continuous)
+        self._kernel = moves_kernel(self._phases, layout, steps, rate, continuous, rooting)
         self._engine: CpuEngine | CudaEngine | None = None
         self._scratch_size = 0
         self._used: Any = None
@@ -64,6 +80,10 @@ class FusedSearch(TreeSearch):
         return vars(self) | ({"_engine": None} if self._hardware.device == "cpu" else {})
 
     def plan(self, roots: Positions, each_pass: PassContext | None = None) -> Coroutine[Decisions]:
+        if self._learned and self.real:  # The kernel begins at the envs' own states.
+            indices = roots.env_indices
+            with self.real.imagine(indices, (), [1] * len(indices)) as real_roots:
+                roots = real_roots
         task, total_depth = yield from self._search_moves(roots, 1)
         return self._decisions(task.choices, total_depth)
 
@@ -88,32 +108,24 @@ class FusedSearch(TreeSearch):
 
     def _search_moves(self, roots: Positions, max_moves: int) -> Coroutine[tuple[tasks.Task, int]]:
         """Search from each root, and from where its choices lead. Also sums the passes' depths."""
-        model: Any = self.model
-        store, trees, n = self.store, roots.env_indices, len(roots.states)
+        store, trees, learned = self.store, roots.env_indices, self._learned
         network = dense_model_of(self._network()) if self._network else None
         if self._network and not network:
             raise PonderError("The network changed in mid-episode, to one that cannot be fused.")
+        task = self._new_task(roots, max_moves, network.arrays if network else ())
         with self._searching(roots):
-            task = tasks.Task(
-                tasks.World(
-                    model.params, store.edges.box, network.arrays if network else (), self._counts
-                ),
-                tasks.Trees(store.forest, store.states),
-                trees,
-                roots.states,
-                model.horizons[trees],
-                max_moves,
-                np.empty((n * max_moves, roots.states.shape[1]), roots.states.dtype),
-                np.empty_like(roots.states),
-                store.blank_choices(n * max_moves),
-                np.empty(n, tasks.REPORT),
-            )
-            engine = self._engine_for(network.scratch_size if network else 1)
+            sizes = network.scratch_size if network else 1, learned.scratch_size if learned else 1
+            engine = self._engine_for(roots.states, max(sizes))
             engine.fill(task)
             reports, totals = task.reports, _column_totals(task.reports)
             if network:
-                network.count_use(totals["n_rows"], engine.overlap, roots.observations)
+                example = learned.example if learned else roots.observations
+                network.count_use(totals["n_rows"], engine.overlap, example)
                 self._used = network
+            if learned:
+                learned.count_steps(totals["n_model_rows"], engine.overlap)
+            if learned and self.real:
+                learned.count_roots(totals["n_moves"], engine.overlap, roots.observations)
             if totals["fault"]:  # The earliest, as if the moves had been searched one at a time.
                 row = np.where(reports["fault"], reports["n_moves"], max_moves).argmin()
                 raise self._error(reports["fault"][row], trees[row])
@@ -123,23 +135,50 @@ class FusedSearch(TreeSearch):
                 yield from self._check.repeat(trees[drew], task.drawn_states[drew], actions)
         return task, totals["total_depth"]
 
-    def _engine_for(self, scratch_size: int) -> CpuEngine | CudaEngine:
+    def _new_task(self, roots: Positions, max_moves: int, network: Any) -> tasks.Task:
+        store, trees, n = self.store, roots.env_indices, len(roots.states)
+        learned, real, horizons = self._learned, self.real, self.model.horizons[trees]
+        imagined = np.empty((n, learned.state_size), np.float32) if learned else roots.states
+        store.allocate_states(imagined)
+        networks = learned.networks(with_representation=bool(real)) if learned else ()
+        return tasks.Task(
+            tasks.World(
+                real.params if real else (), networks, store.edges.box, network, self._counts
+            ),
+            tasks.Trees(store.forest, store.states),
+            trees,
+            roots.states,
+            roots.masks,
+            horizons,
+            real.horizons[trees] if learned and real else horizons,
+            max_moves,
+            np.empty((n * max_moves, roots.states.shape[1]), roots.states.dtype),
+            np.empty_like(imagined),
+            store.blank_choices(n * max_moves),
+            np.empty(n, tasks.REPORT),
+        )
+
+    def _engine_for(self, roots: np.ndarray, scratch_size: int) -> CpuEngine | CudaEngine:
         if self._engine is None or scratch_size > self._scratch_size:
             store, space, n = self.store, self.model.observation_space, self.store.edges.n
             state = store.states.shape[2], store.states.dtype
+            seen = (self.real or self.model).observation_space
             arrays = {
                 "header": (1, HEADER),
                 "descent": (1, DESCENT),
                 "report": (1, tasks.REPORT),
                 "state": state,
                 "ahead": state,
-                "observation": (math.prod(space.shape), space.dtype),
+                "observation": (math.prod(space.shape), state[1] if self._learned else space.dtype),
                 "mask": (n, np.bool_),
                 "point": (store.edges.box.shape[1], self.model.actions.blank().dtype),
                 "seeds": (n, np.uint64),
                 "streams": (4, np.uint64),
                 "ratings": (1 + n, np.float64),
                 "activations": (scratch_size, np.float32),
+                "n_model_rows": (1, np.int64),
+                "real": (roots.shape[1], roots.dtype),
+                "seen": (math.prod(seen.shape), seen.dtype) if self.real else (1, np.float32),
             }
             layout = tasks.Work(**arrays)  # type: ignore[arg-type]
             parts = self._kernel, layout, functools.partial(_new_spares, store)
@@ -150,10 +189,13 @@ class FusedSearch(TreeSearch):
         return self._engine
 
     def _error(self, fault: int, env_index: int) -> BaseException:
+        if fault == tasks.BAD_ENV and self._learned:
+            return self._learned.fault(env_index)
         if fault == tasks.BAD_ENV:
             return env_fault("NaN or an infinite reward", env_index)
         if fault == tasks.STRAY_LABEL:
-            return env_fault(f"an observation outside {self.model.observation_space}", env_index)
+            space = (self.real or self.model).observation_space
+            return env_fault(f"an observation outside {space}", env_index)
         return in_envs(PonderError("The network returned NaN or an infinite value."), env_index)
 
 
