@@ -46,11 +46,13 @@ def puct_stepper(n_trees: int, n_passes: int, env_class: Any = CartPole) -> Loca
     return stepper
 
 
-def time_stepper(stepper: LocalBatchStepper, seconds: float, **solve_kwargs: Any) -> BatchStats:
+def time_stepper(
+    stepper: LocalBatchStepper, seconds: float, params: Any = None, **solve_kwargs: Any
+) -> BatchStats:
     """Run a batch, or as many as fill `seconds`, and add up their costs."""
     total, start = BatchStats(), time.perf_counter()
     while not total.seconds or time.perf_counter() - start < seconds:
-        stepper.run_episode_batch(None, **solve_kwargs)
+        stepper.run_episode_batch(params, **solve_kwargs)
         total += stepper.stats
     total.seconds = time.perf_counter() - start
     return total

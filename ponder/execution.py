@@ -16,7 +16,7 @@ from ponder.errors import PonderError
 from ponder.models import ClonedModel, CompiledModel, Model
 from ponder.models.learned import LearnedModel
 from ponder.models.learned_dense import DenseForm
-from ponder.networks.inference import dense_model_of, dynamics_of, why_not_dense
+from ponder.networks.inference import dynamics_of, export_of
 from ponder.planners.base import Search
 from ponder.planners.tree.fused.search import FusedSearch, Hardware
 from ponder.planners.tree.planner import TreePlanner
@@ -32,7 +32,8 @@ class Route(NamedTuple):
         search: "fused" for a whole move in one kernel, or "loop" for a loop in Python.
         model: What it plans in: "compiled", "cloned", "learned", or a user's "custom" one. A
             learned one is stepped by kernels too, unless a reason says otherwise.
-        inference: "dense" for Ponder's kernel, or "predict" for the network's own method.
+        inference: "dense" for Ponder's kernel, "onnx" for ONNX Runtime, or "predict" for the
+            network's framework or its own method.
         batching: "arrays" if whole episodes are played side by side, "lockstep" if each move is
             planned for all envs at once, or "requests" if only predictions are batched.
         reasons: For each faster option that was not taken, why not, and what to change.
@@ -58,6 +59,7 @@ class Host(NamedTuple):
         n_envs: From a stepper that asks for an explanation, how many envs it has. The network is
             then looked at even where the route does not depend on it.
         model_network: Likewise gives a learned model's network.
+        has_one_env: Whether no other env's requests could share a batch with this one's.
     """
 
     network: Callable[[], Any] | None = None
@@ -66,6 +68,7 @@ class Host(NamedTuple):
     solve_keywords: Collection[str] | None = None
     n_envs: int = 0
     model_network: Callable[[], Any] | None = None
+    has_one_env: bool = False
 
 
 BY_HAND = Host()
@@ -83,13 +86,14 @@ def choose_route(agents: Sequence[Any], envs: Sequence[Any], model: Any, host: H
 
     is_tree = model is not None and isinstance(agent.planner, TreePlanner)
     not_fused = [*_why_not_fused(agents, model, host, not not_compiled)] if is_tree else []
-    may_fuse = is_tree and not not_fused
     # A network is built only once it is needed, so it is looked at only if it can matter.
-    shapes = _network_shapes(agent, model) if may_fuse else None
+    shapes = _network_shapes(agent, model) if is_tree and not not_fused else None
     is_explained = host.n_envs and agent.network_signature(env.observation_space, env.action_space)
     network = host.network() if host.network and (shapes or is_explained) else None
-    inference, not_dense = _choose_inference(network, shapes)
-    search = None if model is None else "fused" if may_fuse and not not_dense else "loop"
+    inference, not_dense = _choose_inference(network)
+    if shapes:
+        not_fused = _why_not_run(network, inference, shapes, agent, model, host)
+    search = None if model is None else "fused" if is_tree and not not_fused else "loop"
 
     batching, not_batched = _choose_batching(agents, envs, model, host, search == "fused")
     reasons = *not_compiled, *not_fused, *not_dense, *not_batched
@@ -112,7 +116,8 @@ def start_search(route: Route, agent: Any, model: Model, host: Host) -> Search:
     network = host.network if route.inference else None
     plays_env = route.model == "learned" and route.batching == "arrays"
     real = CompiledModel(model.envs, model.actions) if plays_env else None
-    fused = functools.partial(FusedSearch, hardware=host.hardware, network=network, real=real)
+    settings = {"network": network, "real": real, "calls_out": route.inference == "onnx"}
+    fused = functools.partial(FusedSearch, hardware=host.hardware, **settings)  # type: ignore[arg-type]
     return agent.planner.start(model, fused)
 
 
@@ -187,17 +192,28 @@ def _network_shapes(agent: Any, model: Model) -> Any:
     return (shape, tuple(head.shape for head in heads)) if heads else None
 
 
-def _choose_inference(network: Any, shapes: Any) -> Choice:
-    """`shapes` are those that a fused search needs, if there may be one."""
+def _choose_inference(network: Any) -> Choice:
     if network is None:
         return None, []
-    if problem := why_not_dense(network):
-        needs = "The dense kernel, which a fused search runs, needs a small dense KerasNetwork."
-        return "predict", [f"{needs} {problem}"]
-    dense: Any = dense_model_of(network)
-    if shapes and shapes != (dense.raw_shape, dense.output_shapes):  # The loop will say more.
-        return "dense", ["A fused search needs a network with the agent's signature."]
-    return "dense", []
+    dense, not_dense, runs_in_onnx, not_onnx = export_of(network)
+    reasons = [f"The dense kernel does not run the network. {not_dense}"] * (not dense)
+    reasons += [f"Nor does ONNX Runtime. {not_onnx}"] * bool(not_onnx)
+    return "dense" if dense else "onnx" if runs_in_onnx else "predict", reasons
+
+
+def _why_not_run(
+    network: Any, inference: str, shapes: Any, agent: Any, model: Model, host: Host
+) -> list[str]:
+    """Say why the kernel cannot ask this network. `shapes` are those that the search needs."""
+    form, _ = agent.planner.rater._compiled_form(model.actions.n, model.actions.is_continuous)
+    asks_single_rows = host.has_one_env and form == "network" and host.hardware.device == "cpu"
+    if inference == "predict" or (inference == "onnx" and not asks_single_rows):
+        why = "its network is not dense" if inference == "predict" else "its rows are batched"
+        return [f"The search is not fused, because {why}. A small MLP runs in the kernel."]
+    given, made = network.network_signature
+    if shapes != (getattr(given, "shape", None), tuple(x.shape for x in nested.leaves(made))):
+        return ["A fused search needs a network with the agent's signature."]  # The loop says more.
+    return []
 
 
 def _choose_batching(

@@ -2,11 +2,20 @@
 
 import argparse
 
-from benchmarks.speed import algorithms, beside_mctx, beside_openspiel, scale, start_to_finish
+from benchmarks.speed import (
+    algorithms,
+    beside_mctx,
+    beside_openspiel,
+    networks,
+    scale,
+    start_to_finish,
+)
 
 PARTS = {
     "cartpole": beside_mctx.untrained_network,
     "trained": beside_mctx.trained_network,
+    "towers": networks.towers,
+    "muzero": networks.muzero,
     "connect_four": beside_openspiel.connect_four,
     "algorithms": algorithms.users_algorithms,
     "threads": scale.threads,

@@ -1,10 +1,13 @@
 """Taking turns with a peer, so that both meet the machine in the same state."""
 
+import contextlib
+import functools
 import json
 import subprocess
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchmarks.common import time_stepper, with_spread
 from ponder.batch_steppers import BatchStats, LocalBatchStepper
@@ -45,8 +48,9 @@ class Turns(NamedTuple):
         ]
 
 
-def take_turns(stepper: LocalBatchStepper, command: list[object], n_turns: int) -> Turns:
-    """Alternate with the script of `peers/` that `command` starts."""
+@contextlib.contextmanager
+def _running(command: list[object]) -> Iterator[Callable[[], dict[str, float]]]:
+    """Start a script of `peers/`, and give a function that has it take a turn."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(list(map(str, command)), **pipes) as peer:
 
@@ -54,6 +58,22 @@ def take_turns(stepper: LocalBatchStepper, command: list[object], n_turns: int) 
             print(SECONDS_A_TURN, file=peer.stdin, flush=True)
             return json.loads(peer.stdout.readline())
 
+        yield their_turn
+
+
+def their_rate(command: list[object]) -> float:
+    """Give a peer one turn."""
+    with _running(command) as their_turn:
+        return their_turn()["rate"]
+
+
+def take_turns(
+    stepper: LocalBatchStepper, command: list[object], n_turns: int, params: Any = None
+) -> Turns:
+    """Alternate with the peer that `command` starts. Each batch is given any `params`."""
+    our_turn = functools.partial(time_stepper, stepper, SECONDS_A_TURN, params)
+    stepper.run_episode_batch(params, time_limit=1)  # Compiles.
+    with _running(command) as their_turn:
         their_turn()  # Waits until it has compiled, and warms it up.
-        pairs = [(time_stepper(stepper, SECONDS_A_TURN), their_turn()) for _ in range(n_turns)]
+        pairs = [(our_turn(), their_turn()) for _ in range(n_turns)]
     return Turns(*map(list, zip(*pairs, strict=True)))

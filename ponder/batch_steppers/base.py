@@ -23,6 +23,7 @@ class BatchStats:
         env_seconds: The part of it in real env steps. Imagined ones count as search.
         network_seconds: The part of it in predictions.
         total_depth: The sum of the depths of all `n_passes` tree passes.
+        repeated_rows: The part of `network_rows` that equalled earlier rows, and was not evaluated.
     """
 
     seconds: float = 0.0
@@ -32,6 +33,7 @@ class BatchStats:
     network_rows: int = 0
     n_passes: int = 0
     total_depth: int = 0
+    repeated_rows: int = 0
 
     def __add__(self, other: "BatchStats") -> "BatchStats":
         return BatchStats(**{k: v + getattr(other, k) for k, v in vars(self).items()})

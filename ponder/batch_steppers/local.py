@@ -93,6 +93,7 @@ class LocalBatchStepper(BatchStepper):
     def _run(self, agent_params: Any, model_params: Any, solve_kwargs: dict[str, Any]) -> list[Any]:
         start, stats = time.perf_counter(), BatchStats(env_seconds=-self._env_seconds())
         self._server.update(agent_params, model_params)
+        self._server.take_repeats()  # A trainer may share the network.
         pairs = dict(enumerate(self._envs_and_agents, self._first_index))
         envs = {index: env for index, (env, _) in pairs.items()}
         self._restore_wrappers(envs)
@@ -118,6 +119,7 @@ class LocalBatchStepper(BatchStepper):
             )
             for rows, seconds in group.take_network_uses():
                 stats += BatchStats(0, 0, seconds, rows, rows)
+        stats.repeated_rows = self._server.take_repeats()
         stats.env_seconds += self._env_seconds()
         stats.seconds = time.perf_counter() - start
         self.stats = stats
@@ -145,7 +147,9 @@ class LocalBatchStepper(BatchStepper):
     def _host(self, solve_kwargs: dict[str, Any]) -> Host:
         network = self._server.agent_network if self._has_network else None
         model = self._server.model_network if self._has_model_network else None
-        return Host(network, self._hardware, self._fuse, solve_kwargs.keys(), model_network=model)
+        return Host(
+            network, self._hardware, self._fuse, solve_kwargs.keys(), 0, model, self.n_envs == 1
+        )
 
     def _form_groups(
         self, pairs: _Pairs, exits: contextlib.ExitStack, solve_kwargs: dict[str, Any]

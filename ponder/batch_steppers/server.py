@@ -18,7 +18,7 @@ class _LazyNetwork:
         self.params: Any = None
         self._argument, self._seed = argument, seed
         self._network: Any = None
-        self._stale = False
+        self._stale, self._n_repeats = False, 0
 
     def update(self, params: Any) -> None:
         if params is not None:
@@ -31,11 +31,16 @@ class _LazyNetwork:
                     f"An agent asked for a prediction, but there is no {self._argument}."
                 )
             self._network = self.network_fn()
+            self.take_repeats()
             if hasattr(self._network, "reseed"):
                 self._network.reseed(self._seed)
         if self._stale:
             self._network.params, self._stale = self.params, False
         return self._network
+
+    def take_repeats(self) -> int:
+        before, self._n_repeats = self._n_repeats, getattr(self._network, "_count_repeats", int)()
+        return self._n_repeats - before
 
 
 class RequestServer:
@@ -59,6 +64,10 @@ class RequestServer:
     def model_network(self) -> Any:
         """Return the learned model's network, with its latest params."""
         return self._model.get()
+
+    def take_repeats(self) -> int:
+        """Return how many rows the networks have answered from their caches since the last call."""
+        return self._agent.take_repeats() + self._model.take_repeats()
 
     def answer(self, kind: RequestType, contents: Sequence[Any], stats: BatchStats) -> list[Any]:
         """Answer requests of one type, with at most one prediction."""

@@ -99,12 +99,7 @@ class FrameworkNetwork(TrainableNetwork):
         return twin
 
     def predict(self, inputs: Nest) -> Nest:
-        if dense := self._export().dense_model:
-            outputs = dense.predict(self._encode(inputs))
-        else:
-            raw = self._predictor.predict(self._encode(inputs), self._weights, self._ready_model)
-            outputs = [b.decode(x) if b else x for b, x in zip(self._bins, raw, strict=True)]
-        return nested.rebuild(self.network_signature.output, outputs)
+        return nested.rebuild(self.network_signature.output, self._predict_leaves(inputs))
 
     def train(self, batches: Iterable[Batch]) -> dict[str, float]:
         def take_steps(steps: list[Step]) -> list[dict[str, float]]:
@@ -219,6 +214,15 @@ class FrameworkNetwork(TrainableNetwork):
         if dense and self._decoding:
             dense = dense.derive(self._decoding)
         return Export(dense, why_not_dense, graph is not None, why_not_onnx)
+
+    def _predict_leaves(self, inputs: Nest) -> Sequence[np.ndarray]:
+        predictor, encoded = self._translated(), self._encode(inputs)
+        if predictor.translation.layout and (dense := self._export().dense_model):
+            return dense.predict(encoded)
+        outputs = predictor.predict(encoded, self._weights, self._ready_model)
+        if self._decoding:
+            return [b.decode(x) if b else x for b, x in zip(self._bins, outputs, strict=True)]
+        return outputs
 
     def _count_repeats(self) -> int:
         return self._predictor.cache.n_repeats

@@ -48,7 +48,7 @@ class Player(NamedTuple):
         """Get ready for a game. A built-in search may then run the network for itself."""
         network = self.network
         if network and isinstance(self.agent, PlanningAgent):
-            self.agent._host = Host(lambda: network)
+            self.agent._host = Host(lambda: network, has_one_env=True)
         try:
             with self.configured():
                 result_of(self.agent.reset(env, observation), network)

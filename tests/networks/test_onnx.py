@@ -3,17 +3,21 @@
 import logging
 import pickle
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
 
+from ponder.batch_steppers import LocalBatchStepper
 from ponder.data import NetworkSignature, TensorSignature, nested
-from ponder.errors import PonderWarning
+from ponder.envs import TicTacToe
+from ponder.errors import EpisodeError, PonderWarning
 from ponder.networks import CategoricalNetwork, KerasNetwork, resnet
 from ponder.networks.inference import onnx_runtime
 from ponder.networks.keras.export import KerasModel
 from ponder.networks.keras.importing import import_keras
 from ponder.trainers import TDTrainer
+from tests.helpers import PLANNERS, signature_of
 from tests.networks.episodes import random_episode
 
 pytestmark = pytest.mark.filterwarnings("error::ponder.errors.PonderWarning")
@@ -82,6 +86,27 @@ def test_a_tower_follows_its_training_and_travels_with_its_params(sessions):
     np.testing.assert_equal(nested.concatenate(singly), after)
     np.testing.assert_equal(pickle.loads(pickle.dumps(network.clone())).predict(BOARDS), after)
     assert worker._export().runs_in_onnx and "BatchNormalization" in worker._export().reason
+
+
+def test_one_tree_asks_from_the_kernel_and_plays_what_a_batch_in_the_loop_does():
+    agent_class, env = partial(PLANNERS["policy_value"], 30, reuse_subtree=False), TicTacToe()
+    network = KerasNetwork(signature_of(agent_class(), env), partial(TOWER, n_blocks=0), seed=0)
+    steppers = [LocalBatchStepper(TicTacToe, agent_class, network.clone, n, seed=0) for n in (1, 3)]
+    assert [stepper.explain()[:3:2] for stepper in steppers] == [
+        ("fused", "onnx"),
+        ("loop", "onnx"),
+    ]
+    alone, batched = (stepper.run_episode_batch(None)[0] for stepper in steppers)
+    np.testing.assert_equal(alone.transition_batch, batched.transition_batch)
+    for stats in (stepper.stats for stepper in steppers):
+        assert 0 < stats.repeated_rows < stats.network_rows and stats.network_seconds > 0
+
+    failing = mock.patch.object(onnx_runtime.Session, "predict", side_effect=ZeroDivisionError)
+    with failing, pytest.raises(EpisodeError, match="ZeroDivisionError"):
+        steppers[0].run_episode_batch(network.params)
+    steppers[0].batch_number = 0
+    again = steppers[0].run_episode_batch(None)[0]
+    np.testing.assert_equal(again.transition_batch, alone.transition_batch)
 
 
 def test_attention_runs_there():

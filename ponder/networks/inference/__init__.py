@@ -31,16 +31,22 @@ class Dynamics(NamedTuple):
     representation: DenseModel | None = None
 
 
+def export_of(network: Any) -> Export:
+    """Return what is all there is to `network.predict`."""
+    if obstacle := obstacle_to("_export", network):
+        advice = "Use a KerasNetwork or a TorchNetwork, with its predict unchanged"
+        return Export(None, f"{advice}: {obstacle}.")
+    return network._export()
+
+
 def dense_model_of(network: Any) -> DenseModel | None:
-    """Return the dense model that is all there is to `network.predict`, if any."""
-    return None if obstacle_to("_export", network) else network._export().dense_model
+    """Return the network's dense model, if it has one."""
+    return export_of(network).dense_model
 
 
 def why_not_dense(network: Any) -> str | None:
     """Say in a sentence why `dense_model_of` gives None, or return None if it gives a model."""
-    if obstacle := obstacle_to("_export", network):
-        return f"Use a network that exports its weights, with its predict unchanged: {obstacle}."
-    return network._export().reason
+    return export_of(network).reason
 
 
 def dynamics_of(network: Any) -> Dynamics:

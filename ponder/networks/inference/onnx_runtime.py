@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ponder._threads import default_thread_count
+from ponder._workers.backend import n_cores
 
 Arrays = Sequence[np.ndarray]
 Shapes = tuple[tuple[int, ...], ...]
@@ -73,7 +74,7 @@ class Session:
         self._inputs = [(given.name, places[given.name]) for given in model.graph.input]
         self._outputs = [made.name for made in model.graph.output]
         options = runtime.SessionOptions()
-        options.intra_op_num_threads = default_thread_count()
+        options.intra_op_num_threads = min(default_thread_count(), n_cores())
         options.log_severity_level = 4  # Its errors are raised too.
         # Idle threads would otherwise keep their cores from the search.
         options.add_session_config_entry("session.force_spinning_stop", "1")

@@ -13,6 +13,7 @@ from ponder.models.compiled_steps import Choosing, Steps, copy_row, has_nan
 from ponder.networks.inference.program import run_observation
 from ponder.planners.tree.edge_actions import HIGH, LOW
 from ponder.planners.tree.forest import Record
+from ponder.planners.tree.fused.callout import call_out
 from ponder.planners.tree.fused.task import BAD_ENV, BAD_NETWORK, FINE, STRAY_LABEL, Work, World
 from ponder.streams import new_seed
 
@@ -33,15 +34,19 @@ class LeafRater(NamedTuple):
     counts: tuple[int, int, int]
 
 
-def leaf_rater(rater: Any, steps: Steps, n_actions: int, continuous: bool) -> LeafRater:
-    """Compile the form that a rater declares."""
+def leaf_rater(
+    rater: Any, steps: Steps, n_actions: int, continuous: bool, calls_out: bool = False
+) -> LeafRater:
+    """Compile the form that a rater declares. With `calls_out`, the network is a `Callout`."""
     kind, counts = rater._compiled_form(n_actions, continuous)
+    if calls_out:
+        return LeafRater(_by_network(steps, call_out), counts)
     compile_ = {"rollouts": _by_rollouts, "children": _by_children, "network": _by_network}[kind]
     return LeafRater(compile_(steps), counts)
 
 
 @functools.cache
-def _asking(steps: Steps) -> Callable[..., None]:
+def _asking(steps: Steps, run: Any = run_observation) -> Callable[..., None]:
     observe = steps.observe
 
     @inlined
@@ -53,7 +58,7 @@ def _asking(steps: Steps) -> Callable[..., None]:
         observe(state, world.params, observation)
         if has_nan(observation):
             report.fault = BAD_ENV
-        elif not run_observation(world.network, observation, work.activations):
+        elif not run(world.network, observation, work.activations):
             report.fault = STRAY_LABEL
         report.n_rows += 1
         first_logit = len(outputs) - world.counts[2]
@@ -67,8 +72,8 @@ def _asking(steps: Steps) -> Callable[..., None]:
 
 
 @functools.cache
-def _by_network(steps: Steps) -> Callable[..., Sizes]:
-    ask = _asking(steps)
+def _by_network(steps: Steps, run: Any = run_observation) -> Callable[..., Sizes]:
+    ask = _asking(steps, run)
 
     @inlined
     def rate(world: World, work: Work, report: Record, steps_left: int, discount: float) -> Sizes:

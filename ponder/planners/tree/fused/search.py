@@ -17,6 +17,7 @@ from ponder.networks.inference import dense_model_of
 from ponder.planners.base import Decisions, Line, PassContext
 from ponder.planners.tree.forest import DESCENT, HEADER
 from ponder.planners.tree.fused import task as tasks
+from ponder.planners.tree.fused.callout import Callout
 from ponder.planners.tree.fused.cpu import CpuEngine
 from ponder.planners.tree.fused.cuda import CudaEngine
 from ponder.planners.tree.fused.move import moves_kernel
@@ -45,6 +46,7 @@ class FusedSearch(TreeSearch):
         network: Gives the agent's network, if the rater asks one.
         real: With a learned model, the envs' compiled one, if the kernel is to take real steps.
             Its positions are then those that `plan_ahead` takes.
+        calls_out: Whether the network is not dense, and the one tree asks it through Python.
 
     Attributes:
         real: The model whose steps the kernel plays on by, or None.
@@ -57,9 +59,10 @@ class FusedSearch(TreeSearch):
         hardware: Hardware,
         network: Callable[[], Any] | None,
         real: CompiledModel | None = None,
+        calls_out: bool = False,
     ) -> None:
         super().__init__(options, model)
-        self._hardware, self._network = hardware, network
+        self._hardware, self._network, self._calls_out = hardware, network, calls_out
         self._learned: DenseForm | None = getattr(model, "_dense", None)
         if learned := self._learned:
             self.real, steps = real, learned.steps
@@ -68,7 +71,8 @@ class FusedSearch(TreeSearch):
             self.real, steps = model, model.steps
             rooting = in_the_env(steps)
         continuous, layout = model.actions.is_continuous, self.store.layout
-        rate, self._counts = leaf_rater(options.rater, steps, self.store.edges.n, continuous)
+        n_actions = self.store.edges.n
+        rate, self._counts = leaf_rater(options.rater, steps, n_actions, continuous, calls_out)
         self._kernel = moves_kernel(self._phases, layout, steps, rate, continuous, rooting)
         self._engine: CpuEngine | CudaEngine | None = None
         self._scratch_size = 0
@@ -77,7 +81,9 @@ class FusedSearch(TreeSearch):
 
     def __getstate__(self) -> dict[str, Any]:
         """A CPU's engine holds only scratch arrays and machine code, so a copy makes its own."""
-        return vars(self) | ({"_engine": None} if self._hardware.device == "cpu" else {})
+        return vars(self) | (
+            {"_engine": None, "_used": None} if self._hardware.device == "cpu" else {}
+        )
 
     def plan(self, roots: Positions, each_pass: PassContext | None = None) -> Coroutine[Decisions]:
         if self._learned and self.real:  # The kernel begins at the envs' own states.
@@ -109,9 +115,7 @@ class FusedSearch(TreeSearch):
     def _search_moves(self, roots: Positions, max_moves: int) -> Coroutine[tuple[tasks.Task, int]]:
         """Search from each root, and from where its choices lead. Also sums the passes' depths."""
         store, trees, learned = self.store, roots.env_indices, self._learned
-        network = dense_model_of(self._network()) if self._network else None
-        if self._network and not network:
-            raise PonderError("The network changed in mid-episode, to one that cannot be fused.")
+        network = self._runnable_network()
         task = self._new_task(roots, max_moves, network.arrays if network else ())
         with self._searching(roots):
             sizes = network.scratch_size if network else 1, learned.scratch_size if learned else 1
@@ -120,8 +124,8 @@ class FusedSearch(TreeSearch):
             reports, totals = task.reports, _column_totals(task.reports)
             if network:
                 example = learned.example if learned else roots.observations
-                network.count_use(totals["n_rows"], engine.overlap, example)
                 self._used = network
+                network.count_use(totals["n_rows"], engine.overlap, example)
             if learned:
                 learned.count_steps(totals["n_model_rows"], engine.overlap)
             if learned and self.real:
@@ -134,6 +138,15 @@ class FusedSearch(TreeSearch):
                 actions = store.edges.actions(drawn["drawn_action_seed"], drawn["drawn_number"])
                 yield from self._check.repeat(trees[drew], task.drawn_states[drew], actions)
         return task, totals["total_depth"]
+
+    def _runnable_network(self) -> Any:
+        if self._network is None:
+            return None
+        if self._calls_out:
+            return self._used or Callout(self._network(), self.model.observation_space)
+        if dense := dense_model_of(self._network()):
+            return dense
+        raise PonderError("The network changed in mid-episode, to one that cannot be fused.")
 
     def _new_task(self, roots: Positions, max_moves: int, network: Any) -> tasks.Task:
         store, trees, n = self.store, roots.env_indices, len(roots.states)

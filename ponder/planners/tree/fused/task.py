@@ -32,7 +32,7 @@ class World(NamedTuple):
     params: Any  # The env's, or () if the kernel does not step it.
     learned: Any  # A learned model's `DenseNetworks`, or ().
     box: Floats  # That of `EdgeActions`.
-    network: Any  # `DenseArrays`, or () for rollouts.
+    network: Any  # `DenseArrays` or `CalloutArrays`, or () for rollouts.
     counts: tuple[int, int, int]  # The rater's own.
 
 
