@@ -162,10 +162,10 @@ class ContinuousActions:
 
     def from_unit(self, units: NDArray[Any]) -> NDArray[Any]:
         """Map [-1, 1] to the bounds, along the last axis."""
-        rows = units * self._radius.astype(self.dtype) + self._middle.astype(self.dtype)
-        return rows.clip(self.low.astype(self.dtype), self.high.astype(self.dtype)).astype(
-            self.dtype, copy=False
-        )
+        rows = units * self._radius.astype(self.dtype)
+        rows += self._middle.astype(self.dtype)
+        rows.clip(self.low.astype(self.dtype), self.high.astype(self.dtype), out=rows)
+        return rows.astype(self.dtype, copy=False)
 
     def for_network(self, actions: NDArray[Any]) -> NDArray[Any]:
         """Map the bounds to [-1, 1], along the last axis."""

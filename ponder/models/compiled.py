@@ -2,7 +2,7 @@
 
 import contextlib
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gin
@@ -16,6 +16,7 @@ from ponder.envs.cloning.stack import Stack
 from ponder.envs.compiled import runs_compiled
 from ponder.errors import PonderError
 from ponder.models.base import Ints, Model, Policy, Positions, Rollouts, Seeds, env_fault
+from ponder.models.compiled_lanes import fits_lanes, lanes_kernel_of
 from ponder.models.compiled_steps import Choosing, batch_kernels_of, steps_of
 
 
@@ -105,9 +106,9 @@ class CompiledModel(Model):
             return super().roll_out(starts, rows, plans, length, discount, seeds, policy, observe)
         n = len(rows)
         result = Rollouts(np.zeros(n), np.ones(n), self._blank_observations(n * observe))
-        row = self.kernels.roll_out(
+        row = self._rollout_kernel(starts.states.shape[1])(
             self.params,
-            starts.states[rows],
+            starts.states.take(rows, axis=0),
             np.minimum(self.steps_left(starts), length)[rows],
             plans,
             float(discount),
@@ -133,6 +134,12 @@ class CompiledModel(Model):
     def blank(self, seats: Ints, depths: Ints, states: NDArray[Any]) -> Positions:
         """Allocate positions around `states`, for the kernels to fill."""
         return self._blank(seats, depths, states, self._blank_observations(len(seats)))
+
+    def _rollout_kernel(self, state_size: int) -> Callable[..., int]:
+        sizes = state_size, len(self._choosing.point)
+        if self.actions.is_continuous and fits_lanes(*sizes):
+            return lanes_kernel_of(self.envs[0].__class__, *sizes)
+        return self.kernels.roll_out
 
     def _blank_observations(self, n: int) -> NDArray[Any]:
         return np.zeros((n, *self._observation_shape), self._observation_dtype)

@@ -9,17 +9,64 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ponder._jit import kernel
 from ponder.data.actions import ContinuousActions
 from ponder.models.base import Floats, Ints
 
 Sequences = NDArray[Any]  # [n, horizon, ...]
 
 
+@kernel
+def _prepare_pairs(words: NDArray[np.uint32], pairs: NDArray[np.float32]) -> None:
+    """Turn random words into uniforms in (0, 1], and angles. Both arrays are [2, n]."""
+    one, turn, unit = np.float32(1), np.float32(2 * np.pi), np.float32(2.0**-24)
+    for index in range(words.shape[1]):
+        pairs[0, index] = one - np.float32(np.int32(words[0, index] >> 8)) * unit
+    for index in range(words.shape[1]):
+        pairs[1, index] = turn * (np.float32(np.int32(words[1, index] >> 8)) * unit)
+
+
+@kernel
+def _finish_pairs(
+    logs: NDArray[np.float32], cosines: NDArray[np.float32], sines: NDArray[np.float32]
+) -> None:
+    """Scale points on the unit circle to their radii, and leave the cosines' in `logs`."""
+    for index in range(len(logs)):
+        radius = np.sqrt(np.float32(-2) * logs[index])
+        logs[index] = radius * cosines[index]
+        sines[index] *= radius
+
+
+@kernel
+def _spread(samples: Sequences, mean: Sequences, deviation: Sequences) -> None:
+    """Move standard normals, [n, size], to this mean and deviation, and clip them to [-1, 1]."""
+    one = np.float32(1)
+    for row in range(len(samples)):
+        for index in range(len(mean)):
+            samples[row, index] = min(
+                max(samples[row, index] * deviation[index] + mean[index], -one), one
+            )
+
+
+@kernel
+def _add_rows(shares: Floats, rows: Sequences, total: Sequences) -> None:
+    """Add a share of each of `rows`, [n, size], to `total`."""
+    for row in range(len(rows)):
+        share = shares[row]
+        if share != 0:
+            for index in range(len(total)):
+                total[index] += np.float32(share * rows[row, index])
+
+
 def _white_noise(rng: np.random.Generator, n: int) -> NDArray[np.float32]:
-    """Box and Muller's method: on whole arrays it takes a third of `standard_normal`'s time."""
-    radii, angles = rng.random((2, (n + 1) // 2), np.float32)
-    radii, angles = np.sqrt(-2 * np.log(1 - radii)), np.float32(2 * np.pi) * angles
-    return np.concatenate([radii * np.cos(angles), radii * np.sin(angles)])[:n]
+    """Box and Muller's method, with NumPy's vector logarithm and sines, and few arrays made."""
+    words = rng.bit_generator.random_raw((n + 1) // 2).view(np.uint32).reshape(2, -1)
+    pairs = np.empty(words.shape, np.float32)
+    _prepare_pairs(words, pairs)
+    uniforms, angles = pairs
+    cosines = np.cos(angles, out=words[0].view(np.float32))
+    _finish_pairs(np.log(uniforms, out=uniforms), cosines, np.sin(angles, out=angles))
+    return pairs.reshape(-1)[:n]
 
 
 def coloured_noise(rng: np.random.Generator, shape: tuple[int, int, int], beta: float) -> Any:
@@ -46,14 +93,16 @@ class Gaussian:
     def sample(self, rng: np.random.Generator, n: int) -> Sequences:
         """Draw n sequences."""
         samples = coloured_noise(rng, (n, *self._mean.shape), self._beta)
-        samples *= self._deviation
-        samples += self._mean
-        return samples.clip(-1, 1, out=samples)
+        rows = samples.reshape(n, -1)
+        _spread(rows, self._mean.ravel(), self._deviation.ravel())
+        return rows.reshape(samples.shape)
 
     def fit(self, samples: Sequences, weights: Floats, momentum: float, narrow: bool) -> None:
         """Move toward the weighted samples. `narrow` refits the noise too."""
         shares = weights.astype(np.float32)
-        mean = np.einsum("n,nha->ha", shares, samples)
+        mean = np.zeros_like(self._mean)
+        # Many shares are subnormal in single precision, where multiplying them is slow.
+        _add_rows(shares.astype(np.float64), samples.reshape(len(samples), -1), mean.ravel())
         if narrow:
             deviation = np.sqrt(np.einsum("n,nha->ha", shares, (samples - mean) ** 2))
             self._deviation += (1 - momentum) * (deviation - self._deviation)

@@ -186,7 +186,7 @@ class SequenceSearch(Search):
             self._optimisers[index].begin_move(mask)
         optimisers = [self._optimisers[index] for index in indices]
         for iteration in range(planner.n_iterations):
-            plans = np.stack([each.propose(planner.population(iteration)) for each in optimisers])
+            plans = _stack([each.propose(planner.population(iteration)) for each in optimisers])
             with (each_pass or contextlib.nullcontext)():
                 all_returns = yield from self._mean_returns(roots, plans)
             for optimiser, returns in zip(optimisers, all_returns, strict=True):
@@ -205,7 +205,14 @@ class SequenceSearch(Search):
             plans.repeat(n_particles, axis=1) if n_particles > 1 else plans,
             planner.horizon,
             planner.discount,
-            np.tile(seeds, n_plans).ravel(),
+            seeds.repeat(n_plans, axis=0).ravel(),
             value_of=network_values if planner.bootstrap else None,
         )
+        if n_particles == 1:
+            return returns
         return returns.reshape(n_roots, n_plans, n_particles).mean(axis=2)
+
+
+def _stack(arrays: list[Sequences]) -> Sequences:
+    """Stack, without copying a lone array."""
+    return arrays[0][None] if len(arrays) == 1 else np.stack(arrays)
