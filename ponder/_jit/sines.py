@@ -1,8 +1,8 @@
 """A vector sine and cosine, in LLVM's IR, that give the very bits of the C library's.
 
-Each lane is worked out to a few thousandths of an ulp. glibc's result is within 0.55 ulp of
+Each lane is worked out to a few thousandths of an ulp. glibc's result is within 0.518 ulp of
 the truth, so it can only be the nearest double, unless the truth lies close to the midpoint of
-two. Those lanes, about one in nine, are left to glibc, as are huge and non-finite angles. This is
+two. Those lanes, about one in sixteen, are left to glibc, as are huge and non-finite angles. This is
 Ziv's (1991) rounding test, with the library's error in the place of our own.
 """
 
@@ -18,7 +18,7 @@ from numba.core import cgutils
 _DOUBLE, _INT = ir.DoubleType(), ir.IntType(64)
 _PI = Fraction("3.14159265358979323846264338327950288419716939937510")
 _N_KNOTS = 256  # In a full turn.
-_DOUBT = 0.055  # In ulps from a midpoint: glibc's 0.05, and our own error.
+_DOUBT = 1 / 32  # In ulps from a midpoint: glibc's 0.018, our own error, and a margin.
 _ROUNDER = 1.5 * 2.0**52  # Adding it leaves the nearest integer in the lowest bits.
 
 
@@ -94,7 +94,7 @@ def _estimate(angle: "_Lanes", shift: int) -> tuple[ir.Value, ir.Value]:
     builder, size = angle.builder, abs(angle)
     rounds_alike = error.fma(0.5 / (0.5 - _DOUBT), value).compare("==", value)
     # Very near a root, the error of the spacing would show.
-    is_reduced = builder.and_(size.compare("<", 2.0**30), abs(value).compare(">", size * 2.0**-38))
+    is_reduced = builder.and_(size.compare("<", 2.0**26), abs(value).compare(">", size * 2.0**-38))
     return value.value, builder.and_(rounds_alike, is_reduced)
 
 

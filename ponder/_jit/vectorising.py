@@ -1,20 +1,27 @@
 """What LLVM needs to vectorise a loop around a user's function, without changing its results."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import binding, ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
-from ponder._jit import sines
+from ponder._jit import IS_DISABLED, sines
 
 _WIDTHS = 4, 8  # The doubles in a register of AVX2, and of AVX-512.
 _SINE_CALL = re.compile(r"call double @llvm\.(sin|cos)\.f64\(double ([^)]+)\)(?: #\d+)?")
 
 
-@intrinsic(prefer_literal=True)
+def _intrinsic(plain: Callable[..., Any]) -> Callable[[Any], Any]:
+    """Make an intrinsic, for which `plain` stands in when Numba is switched off."""
+    return lambda define: plain if IS_DISABLED else intrinsic(prefer_literal=True)(define)
+
+
+@_intrinsic(lambda like, size: np.empty(size, like.dtype))
 def local_array(typing_context: Any, like: Any, size: Any) -> Any:
     """Make an unfilled array on the stack, of the dtype of `like` and a constant `size`.
 
@@ -42,7 +49,7 @@ def local_array(typing_context: Any, like: Any, size: Any) -> Any:
     return kind(like, size), generate
 
 
-@intrinsic
+@_intrinsic(lambda: None)
 def prefer_wide_vectors(typing_context: Any) -> Any:
     """Let the calling kernel's loops use AVX-512, which LLVM avoids unless it is asked."""
 
@@ -53,7 +60,7 @@ def prefer_wide_vectors(typing_context: Any) -> Any:
     return types.void(), generate
 
 
-@intrinsic
+@_intrinsic(lambda function, arguments: function(*arguments))
 def call_vectorisable(typing_context: Any, function: Any, arguments: Any) -> Any:
     """Call a `user_function` on a tuple of arguments, with vector forms for its sines."""
     called = function.get_call_type(typing_context, tuple(arguments), {})

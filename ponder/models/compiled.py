@@ -16,7 +16,7 @@ from ponder.envs.cloning.stack import Stack
 from ponder.envs.compiled import runs_compiled
 from ponder.errors import PonderError
 from ponder.models.base import Ints, Model, Policy, Positions, Rollouts, Seeds, env_fault
-from ponder.models.compiled_lanes import fits_lanes, lanes_kernel_of
+from ponder.models.compiled_lanes import MAX_SIZE, lanes_kernel_of
 from ponder.models.compiled_steps import Choosing, batch_kernels_of, steps_of
 
 
@@ -137,7 +137,7 @@ class CompiledModel(Model):
 
     def _rollout_kernel(self, state_size: int) -> Callable[..., int]:
         sizes = state_size, len(self._choosing.point)
-        if self.actions.is_continuous and fits_lanes(*sizes):
+        if self.actions.is_continuous and max(sizes) <= MAX_SIZE:
             return lanes_kernel_of(self.envs[0].__class__, *sizes)
         return self.kernels.roll_out
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ponder._jit import IS_DISABLED, kernel
+from ponder._jit import kernel
 from ponder._jit.vectorising import call_vectorisable, local_array, prefer_wide_vectors
 from ponder.envs.compiled import CompiledEnv, dynamics_of
 from ponder.models.base import Ints, Seeds
@@ -22,11 +22,6 @@ from ponder.streams import fill_point, new_seed
 N_LANES = 64
 # The most numbers in a state or an action. Longer ones do not stay in registers.
 MAX_SIZE = 32
-
-
-def fits_lanes(state_size: int, action_size: int) -> bool:
-    """Tell whether `lanes_kernel_of` takes these sizes."""
-    return not IS_DISABLED and max(state_size, action_size) <= MAX_SIZE
 
 
 @functools.cache

@@ -3,7 +3,6 @@
 Sums go through `einsum`, since BLAS would round them differently on more threads.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -12,29 +11,9 @@ from numpy.typing import NDArray
 from ponder._jit import kernel
 from ponder.data.actions import ContinuousActions
 from ponder.models.base import Floats, Ints
+from ponder.planners.shooting.noise import coloured_noise
 
 Sequences = NDArray[Any]  # [n, horizon, ...]
-
-
-@kernel
-def _prepare_pairs(words: NDArray[np.uint32], pairs: NDArray[np.float32]) -> None:
-    """Turn random words into uniforms in (0, 1], and angles. Both arrays are [2, n]."""
-    one, turn, unit = np.float32(1), np.float32(2 * np.pi), np.float32(2.0**-24)
-    for index in range(words.shape[1]):
-        pairs[0, index] = one - np.float32(np.int32(words[0, index] >> 8)) * unit
-    for index in range(words.shape[1]):
-        pairs[1, index] = turn * (np.float32(np.int32(words[1, index] >> 8)) * unit)
-
-
-@kernel
-def _finish_pairs(
-    logs: NDArray[np.float32], cosines: NDArray[np.float32], sines: NDArray[np.float32]
-) -> None:
-    """Scale points on the unit circle to their radii, and leave the cosines' in `logs`."""
-    for index in range(len(logs)):
-        radius = np.sqrt(np.float32(-2) * logs[index])
-        logs[index] = radius * cosines[index]
-        sines[index] *= radius
 
 
 @kernel
@@ -58,41 +37,23 @@ def _add_rows(shares: Floats, rows: Sequences, total: Sequences) -> None:
                 total[index] += np.float32(share * rows[row, index])
 
 
-def _white_noise(rng: np.random.Generator, n: int) -> NDArray[np.float32]:
-    """Box and Muller's method, with NumPy's vector logarithm and sines, and few arrays made."""
-    words = rng.bit_generator.random_raw((n + 1) // 2).view(np.uint32).reshape(2, -1)
-    pairs = np.empty(words.shape, np.float32)
-    _prepare_pairs(words, pairs)
-    uniforms, angles = pairs
-    cosines = np.cos(angles, out=words[0].view(np.float32))
-    _finish_pairs(np.log(uniforms, out=uniforms), cosines, np.sin(angles, out=angles))
-    return pairs.reshape(-1)[:n]
-
-
-def coloured_noise(rng: np.random.Generator, shape: tuple[int, int, int], beta: float) -> Any:
-    """Draw standard normals whose power along axis 1 falls as 1 / frequency^beta."""
-    white = _white_noise(rng, math.prod(shape)).reshape(shape)
-    if not beta or (length := shape[1]) == 1:
-        return white
-    gains = np.maximum(np.abs(np.fft.fftfreq(length)), 1 / length) ** (-beta / 2)
-    gains = (gains / np.sqrt(np.mean(gains**2)))[: length // 2 + 1, None].astype(np.float32)
-    return np.fft.irfft(np.fft.rfft(white, axis=1) * gains, length, axis=1)
-
-
 class Gaussian:
     """Normal noise around a mean sequence, with the bounds scaled to [-1, 1]."""
 
     def __init__(self, actions: ContinuousActions, horizon: int, scale: float, beta: float) -> None:
         self._actions, self._scale, self._beta = actions, scale, beta
         self._mean = np.zeros((horizon, actions.size), np.float32)
+        self._space = np.empty(0, np.float32)  # Fresh pages would cost as much as filling them.
 
     def begin_move(self, mask: NDArray[np.bool_]) -> None:
         """Widen the noise to its full scale again."""
         self._deviation = np.full_like(self._mean, self._scale)
 
     def sample(self, rng: np.random.Generator, n: int) -> Sequences:
-        """Draw n sequences."""
-        samples = coloured_noise(rng, (n, *self._mean.shape), self._beta)
+        """Draw n sequences, which the next draw may overwrite."""
+        if len(self._space) <= n * self._mean.size:
+            self._space = np.empty(n * self._mean.size + 1, np.float32)
+        samples = coloured_noise(rng, (n, *self._mean.shape), self._beta, self._space)
         rows = samples.reshape(n, -1)
         _spread(rows, self._mean.ravel(), self._deviation.ravel())
         return rows.reshape(samples.shape)
