@@ -41,6 +41,9 @@ def define(module: ir.Module, name: str, function: str, width: int, paired: bool
     builder = ir.IRBuilder(defined.append_basic_block())
     (angles,) = defined.args
     values, sure = _estimate(_Lanes(builder, angles), _N_KNOTS // 4 * (function == "cos"))
+    if function == "sin":  # Zero keeps its sign. It is common, as idle lanes hold it.
+        is_zero = builder.fcmp_ordered("==", angles, vector(None))
+        values, sure = builder.select(is_zero, angles, values), builder.or_(sure, is_zero)
     doubts = builder.zext(builder.bitcast(builder.not_(sure), ir.IntType(width)), _INT)
     inputs, outputs, left = (
         cgutils.alloca_once_value(builder, value) for value in (angles, values, doubts)
