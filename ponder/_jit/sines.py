@@ -2,7 +2,7 @@
 
 Each lane is worked out to a few thousandths of an ulp. glibc's result is within 0.518 ulp of
 the truth, so it can only be the nearest double, unless the truth lies close to the midpoint of
-two. Those lanes, about one in sixteen, are left to glibc, as are huge and non-finite angles. This is
+two. Those lanes, one in sixteen, are left to glibc, as are huge and non-finite angles. This is
 Ziv's (1991) rounding test, with the library's error in the place of our own.
 """
 

@@ -137,8 +137,9 @@ def _with_vector_sines(compiled: Any, width: int) -> Any:
             if name not in variants.globals:
                 # This linkage keeps it, though nothing calls it yet.
                 sines.define(variants, name, function, width, paired).linkage = "weak_odr"
-            variant = f"_ZGV_LLVM_N{width}v_llvm.{function}.f64({name})"
-            return f'call double @llvm.{function}.f64(double {angle}) "vector-function-abi-variant"="{variant}"'
+            scalar = f"llvm.{function}.f64"
+            attribute = f'"vector-function-abi-variant"="_ZGV_LLVM_N{width}v_{scalar}({name})"'
+            return f"call double @{scalar}(double {angle}) {attribute}"
 
         return _SINE_CALL.sub(marked, block)
 

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from ponder import streams
+from ponder._jit import kernel
 from ponder.data.masks import JointMask, component_sizes, ignore_box_mask, joint_mask, sampling_mask
 from ponder.data.signatures import TensorSignature
 from ponder.errors import PonderError
@@ -125,6 +126,8 @@ class ContinuousActions:
         self.low, self.high = (np.array(end, np.float64).ravel() for end in (space.low, space.high))
         self.signature = TensorSignature((self.size,))
         self._middle, self._radius = (self.high + self.low) / 2, (self.high - self.low) / 2
+        bounds = [[self._radius], [self._middle], [self.low], [self.high]]
+        self._bounds = np.array(bounds, np.float32 if self.dtype == np.float32 else np.float64)
 
     def decode(self, row: Any) -> Any:
         """Return the env's action for a row."""
@@ -162,15 +165,27 @@ class ContinuousActions:
 
     def from_unit(self, units: NDArray[Any]) -> NDArray[Any]:
         """Map [-1, 1] to the bounds, along the last axis."""
-        rows = units * self._radius.astype(self.dtype)
-        rows += self._middle.astype(self.dtype)
-        rows.clip(self.low.astype(self.dtype), self.high.astype(self.dtype), out=rows)
-        return rows.astype(self.dtype, copy=False)
+        # A whole sequence is mapped at a time, as a loop over one action is too short to vectorise.
+        length = math.prod(units.shape[1:-1])
+        bounds = self._bounds.repeat(length, axis=1).reshape(4, -1)
+        sequences = units.reshape(-1, bounds.shape[1])
+        rows = np.empty(sequences.shape, bounds.dtype)
+        _fill_from_unit(sequences, bounds, rows)
+        return rows.reshape(units.shape).astype(self.dtype, copy=False)
 
     def for_network(self, actions: NDArray[Any]) -> NDArray[Any]:
         """Map the bounds to [-1, 1], along the last axis."""
         radius = np.where(self._radius > 0, self._radius, 1)
         return ((actions - self._middle) / radius).astype(np.float32)
+
+
+@kernel
+def _fill_from_unit(units: NDArray[Any], bounds: NDArray[Any], rows: NDArray[Any]) -> None:
+    radius, middle, low, high = bounds[0], bounds[1], bounds[2], bounds[3]
+    for row in range(len(rows)):
+        for axis in range(rows.shape[1]):
+            value = units[row, axis] * radius[axis] + middle[axis]
+            rows[row, axis] = min(max(value, low[axis]), high[axis])
 
 
 class SampledActions:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from ponder import agents, envs, planners, testing
 from ponder.errors import PonderError
 from ponder.models import ClonedModel, LatentModel
-from ponder.planners.shooting.proposals import coloured_noise
+from ponder.planners.shooting.noise import coloured_noise, fill_uniforms
 from ponder.testing import TabularEnv
 from tests.helpers import (
     FunctionNetwork,
@@ -170,6 +170,13 @@ def test_coloured_noise_has_unit_variance_and_its_spectrum(beta, length):
     assert noise.var(axis=0) == pytest.approx(1, abs=0.06)
     power = (np.abs(np.fft.rfft(noise)) ** 2).mean(axis=0)
     assert power[1] / power[4] == pytest.approx(4**beta, rel=0.08)
+
+
+def test_uniforms_are_numpys_and_leave_its_generator_as_it_would():
+    ours, theirs = np.random.default_rng(3), np.random.default_rng(3)
+    for n in (2, 254, 256, 258, 5000):
+        fill_uniforms(ours, uniforms := np.empty(n, np.float32))
+        np.testing.assert_equal(uniforms, theirs.random(n, np.float32))
 
 
 def test_pendulum_matches_gymnasiums():

@@ -1,6 +1,6 @@
 """Distributions over action sequences, which an optimiser samples and refits.
 
-Sums go through `einsum`, since BLAS would round them differently on more threads.
+Sums avoid BLAS, which would round them differently on more threads.
 """
 
 from typing import Any
@@ -37,6 +37,16 @@ def _add_rows(shares: Floats, rows: Sequences, total: Sequences) -> None:
                 total[index] += np.float32(share * rows[row, index])
 
 
+def _weighted_sum(shares: NDArray[np.float32], samples: Sequences) -> Sequences:
+    """Sum over the first axis with `einsum`'s rounding."""
+    if samples[0].size == 1:  # A dot product, which it sums in an order of its own.
+        return np.einsum("n,nha->ha", shares, samples)
+    total = np.zeros(samples.shape[1:], np.float32)
+    # Many shares are subnormal in single precision, where multiplying them is slow.
+    _add_rows(shares.astype(np.float64), samples.reshape(len(samples), -1), total.ravel())
+    return total
+
+
 class Gaussian:
     """Normal noise around a mean sequence, with the bounds scaled to [-1, 1]."""
 
@@ -61,9 +71,7 @@ class Gaussian:
     def fit(self, samples: Sequences, weights: Floats, momentum: float, narrow: bool) -> None:
         """Move toward the weighted samples. `narrow` refits the noise too."""
         shares = weights.astype(np.float32)
-        mean = np.zeros_like(self._mean)
-        # Many shares are subnormal in single precision, where multiplying them is slow.
-        _add_rows(shares.astype(np.float64), samples.reshape(len(samples), -1), mean.ravel())
+        mean = _weighted_sum(shares, samples)
         if narrow:
             deviation = np.sqrt(np.einsum("n,nha->ha", shares, (samples - mean) ** 2))
             self._deviation += (1 - momentum) * (deviation - self._deviation)

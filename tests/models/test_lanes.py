@@ -1,0 +1,112 @@
+"""Rollouts in vector lanes get the bits that they would get one step at a time."""
+
+import math
+from functools import partial
+
+import numba
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from ponder import envs, streams
+from ponder._jit import inlined, sines
+from ponder._jit.vectorising import for_each_lane
+from ponder.data.actions import actions_of
+from ponder.data.requests import result_of
+from ponder.envs.compiled import CompiledGame
+from ponder.errors import PonderError
+from ponder.models import CompiledModel, Model
+from ponder.models.compiled_lanes import N_LANES
+
+
+class Duel(CompiledGame):
+    """Draws, ends at any step, gives turns unevenly, and overwrites its action."""
+
+    def __init__(self):
+        super().__init__((0.1, 0.3), 12)
+        self.observation_space = spaces.Box(-np.inf, np.inf, (3,), np.float64)
+        self.action_space = spaces.Box(-1, 1, (2,), np.float64)
+
+    def initial_state(self):
+        return np.array([self.np_random.uniform(), 0, 0])
+
+    @staticmethod
+    def transition(state, action, params, stream):
+        action[0] *= 3
+        state[0] += action[0] + params[1] * streams.uniform(stream)
+        state[1] += math.sin(state[0]) * action[1] + np.cos(state[0])
+        state[2] = action[1] > 0
+        return state[1], streams.uniform(stream) < params[0]
+
+    @staticmethod
+    def player_to_move(state, params):
+        return int(state[2])
+
+
+class Reckless(envs.Pendulum):
+    @staticmethod
+    def transition(state, action, params, stream):
+        return math.sin(state[int(action[0])]) / action[0], action[0] == 1
+
+
+def roll_out(env_class, plans, length, method=CompiledModel.roll_out):
+    """Roll out from two envs in turn, of which the second has less time left."""
+    pair = [env_class(), env_class()]
+    observations = [env.reset(seed=seed)[0] for seed, env in enumerate(pair)]
+    model = CompiledModel(pair, actions_of(pair[0].action_space))
+    rows, seeds = np.arange(len(plans)) % 2, np.arange(len(plans), dtype=np.uint64)
+    with model.imagine(np.arange(2), observations, [100, 7]) as roots:
+        job = rows, plans.astype(model.actions.dtype), length, 0.9, seeds
+        return tuple(result_of(method(model, roots, *job, observe=True)))
+
+
+@pytest.mark.parametrize("env_class", [envs.Pendulum, Duel])
+@pytest.mark.parametrize(("n", "n_planned"), [(1, 20), (3 * N_LANES + 37, 20), (N_LANES, 4)])
+def test_lanes_agree_with_single_steps(env_class, n, n_planned):
+    plans = np.random.default_rng(n).uniform(-1, 1, (n, n_planned, *env_class().action_space.shape))
+    result = roll_out(env_class, plans, 20)
+    np.testing.assert_equal(result, roll_out(env_class, plans, 20, Model.roll_out))
+    if env_class is Duel and n > 1:
+        assert set(np.sign(result[1])) == {-1, 0, 1}
+
+
+def test_a_lane_that_has_ended_is_not_stepped_and_one_that_errs_raises(capfd):
+    run, plans = partial(roll_out, Reckless, length=2), np.full((N_LANES, 2, 1), -1.0)
+    plans[5] = [[1], [9]]
+    assert np.flatnonzero(run(plans)[1] == 0) == [5]
+    plans[41, 1] = 9
+    with pytest.raises(IndexError):
+        run(plans)
+    plans[41, 1] = 0
+    with pytest.raises(PonderError, match="NaN or an infinite reward"):
+        run(plans)
+    assert not capfd.readouterr().err  # LLVM has not complained that this loop stays scalar.
+
+
+@inlined
+def take_sines(lane, arrays):
+    angles, results = arrays
+    results[lane] = math.sin(angles[lane]) if lane & 1 else math.cos(-angles[lane])
+
+
+def test_vector_sines_have_the_bits_of_the_c_library():
+    fill = numba.njit(lambda angles, out: for_each_lane(take_sines, len(out), (angles, out)))
+    rng, n = np.random.default_rng(0), 40_000
+    roots = rng.integers(-(10**6), 10**6, n) // 10 ** rng.integers(0, 6, n) * (math.pi / 2)
+    angles = np.concatenate(
+        [
+            [0.0, -0.0, 5e-324, math.nan, 1.7e308],
+            rng.uniform(-7, 7, n),
+            rng.normal(size=n) * 10 ** rng.uniform(-12, 12, n),
+            rng.integers(2**64, size=n, dtype=np.uint64).view(np.float64),
+            roots + rng.normal(size=n) * 10 ** rng.uniform(-18, 0, n),
+            roots + rng.uniform(0.12, 0.14, n),  # Where the library errs most.
+        ]
+    ).repeat(2)
+    results = np.empty_like(angles)
+    fill(angles, results)
+    expected = np.array([(math.cos(-angle), math.sin(angle)) for angle in angles[::2].tolist()])
+    np.testing.assert_array_equal(results, expected.ravel())
+    assert np.signbit(results[[1, 3]]).tolist() == [False, True]
+    if sines.are_exact(fill.targetctx.codegen().magic_tuple()[2]):
+        assert "x double> @ponder_sin_" in fill.inspect_llvm(fill.signatures[0]).split("}\n\n")[0]
