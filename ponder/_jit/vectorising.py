@@ -83,7 +83,7 @@ def for_each_lane(typing_context: Any, function: Any, n_lanes: Any, shared: Any)
             width = 32 if "+avx512f" in features else 16
             library = _with_vector_sines(compiled, width)
         context.add_linking_libs([library])
-        _write_loop(context, builder, compiled, *arguments[1:], width)
+        _write_loop(context, builder, compiled, arguments[1], arguments[2], width)
 
     return types.void(function, types.intp, shared), generate
 
