@@ -1,35 +1,50 @@
 """Distributions over action sequences, which an optimiser samples and refits.
 
-Sums go through `einsum`, since BLAS would round them differently on more threads.
+Sums avoid BLAS, which would round them differently on more threads.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ponder._jit import kernel
 from ponder.data.actions import ContinuousActions
 from ponder.models.base import Floats, Ints
+from ponder.planners.shooting.noise import coloured_noise
 
 Sequences = NDArray[Any]  # [n, horizon, ...]
 
 
-def _white_noise(rng: np.random.Generator, n: int) -> NDArray[np.float32]:
-    """Box and Muller's method: on whole arrays it takes a third of `standard_normal`'s time."""
-    radii, angles = rng.random((2, (n + 1) // 2), np.float32)
-    radii, angles = np.sqrt(-2 * np.log(1 - radii)), np.float32(2 * np.pi) * angles
-    return np.concatenate([radii * np.cos(angles), radii * np.sin(angles)])[:n]
+@kernel
+def _spread(samples: Sequences, mean: Sequences, deviation: Sequences) -> None:
+    """Move standard normals, [n, size], to this mean and deviation, and clip them to [-1, 1]."""
+    one = np.float32(1)
+    for row in range(len(samples)):
+        for index in range(len(mean)):
+            samples[row, index] = min(
+                max(samples[row, index] * deviation[index] + mean[index], -one), one
+            )
 
 
-def coloured_noise(rng: np.random.Generator, shape: tuple[int, int, int], beta: float) -> Any:
-    """Draw standard normals whose power along axis 1 falls as 1 / frequency^beta."""
-    white = _white_noise(rng, math.prod(shape)).reshape(shape)
-    if not beta or (length := shape[1]) == 1:
-        return white
-    gains = np.maximum(np.abs(np.fft.fftfreq(length)), 1 / length) ** (-beta / 2)
-    gains = (gains / np.sqrt(np.mean(gains**2)))[: length // 2 + 1, None].astype(np.float32)
-    return np.fft.irfft(np.fft.rfft(white, axis=1) * gains, length, axis=1)
+@kernel
+def _add_rows(shares: Floats, rows: Sequences, total: Sequences) -> None:
+    """Add a share of each of `rows`, [n, size], to `total`."""
+    for row in range(len(rows)):
+        share = shares[row]
+        if share != 0:
+            for index in range(len(total)):
+                total[index] += np.float32(share * rows[row, index])
+
+
+def _weighted_sum(shares: NDArray[np.float32], samples: Sequences) -> Sequences:
+    """Sum over the first axis with `einsum`'s rounding."""
+    if samples[0].size == 1:  # A dot product, which it sums in an order of its own.
+        return np.einsum("n,nha->ha", shares, samples)
+    total = np.zeros(samples.shape[1:], np.float32)
+    # Many shares are subnormal in single precision, where multiplying them is slow.
+    _add_rows(shares.astype(np.float64), samples.reshape(len(samples), -1), total.ravel())
+    return total
 
 
 class Gaussian:
@@ -38,22 +53,25 @@ class Gaussian:
     def __init__(self, actions: ContinuousActions, horizon: int, scale: float, beta: float) -> None:
         self._actions, self._scale, self._beta = actions, scale, beta
         self._mean = np.zeros((horizon, actions.size), np.float32)
+        self._space = np.empty(0, np.float32)  # Fresh pages would cost as much as filling them.
 
     def begin_move(self, mask: NDArray[np.bool_]) -> None:
         """Widen the noise to its full scale again."""
         self._deviation = np.full_like(self._mean, self._scale)
 
     def sample(self, rng: np.random.Generator, n: int) -> Sequences:
-        """Draw n sequences."""
-        samples = coloured_noise(rng, (n, *self._mean.shape), self._beta)
-        samples *= self._deviation
-        samples += self._mean
-        return samples.clip(-1, 1, out=samples)
+        """Draw n sequences, which the next draw may overwrite."""
+        if len(self._space) <= n * self._mean.size:
+            self._space = np.empty(n * self._mean.size + 1, np.float32)
+        samples = coloured_noise(rng, (n, *self._mean.shape), self._beta, self._space)
+        rows = samples.reshape(n, -1)
+        _spread(rows, self._mean.ravel(), self._deviation.ravel())
+        return rows.reshape(samples.shape)
 
     def fit(self, samples: Sequences, weights: Floats, momentum: float, narrow: bool) -> None:
         """Move toward the weighted samples. `narrow` refits the noise too."""
         shares = weights.astype(np.float32)
-        mean = np.einsum("n,nha->ha", shares, samples)
+        mean = _weighted_sum(shares, samples)
         if narrow:
             deviation = np.sqrt(np.einsum("n,nha->ha", shares, (samples - mean) ** 2))
             self._deviation += (1 - momentum) * (deviation - self._deviation)
