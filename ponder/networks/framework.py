@@ -99,7 +99,14 @@ class FrameworkNetwork(TrainableNetwork):
         return twin
 
     def predict(self, inputs: Nest) -> Nest:
-        return nested.rebuild(self.network_signature.output, self._predict_leaves(inputs))
+        dense, encoded = self._export().dense_model, self._encode(inputs)
+        if dense:
+            outputs = dense.predict(encoded)
+        else:
+            outputs = self._decoded(
+                self._predictor.predict(encoded, self._weights, self._ready_model)
+            )
+        return nested.rebuild(self.network_signature.output, outputs)
 
     def train(self, batches: Iterable[Batch]) -> dict[str, float]:
         def take_steps(steps: list[Step]) -> list[dict[str, float]]:
@@ -215,14 +222,18 @@ class FrameworkNetwork(TrainableNetwork):
             dense = dense.derive(self._decoding)
         return Export(dense, why_not_dense, graph is not None, why_not_onnx)
 
-    def _predict_leaves(self, inputs: Nest) -> Sequence[np.ndarray]:
-        predictor, encoded = self._translated(), self._encode(inputs)
-        if predictor.translation.layout and (dense := self._export().dense_model):
-            return dense.predict(encoded)
-        outputs = predictor.predict(encoded, self._weights, self._ready_model)
-        if self._decoding:
-            return [b.decode(x) if b else x for b, x in zip(self._bins, outputs, strict=True)]
-        return outputs
+    def _in_place(self, row: np.ndarray) -> tuple[Callable[[], None], np.ndarray]:
+        """As `Predictor.in_place`, with any bins decoded."""
+        fill, result, outputs = self._translated().in_place(row, self._weights)
+        if not self._decoding:
+            return fill, result
+        decoded = np.concatenate(self._decoded(outputs), axis=None)
+
+        def fill_decoded() -> None:
+            fill()
+            np.concatenate(self._decoded(outputs), axis=None, out=decoded)
+
+        return fill_decoded, decoded
 
     def _count_repeats(self) -> int:
         return self._predictor.cache.n_repeats
@@ -285,6 +296,9 @@ class FrameworkNetwork(TrainableNetwork):
         """Turn each output's targets into what its loss takes."""
         arrays = (np.asarray(target, np.float32) for target in targets)
         return [b.encode(x) if b else x for b, x in zip(self._bins, arrays, strict=True)]
+
+    def _decoded(self, outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [b.decode(x) if b else x for b, x in zip(self._bins, outputs, strict=True)]
 
     def _step_for(self, batch: Batch) -> Step:
         inputs, targets, *weighing = batch

@@ -88,9 +88,10 @@ def test_a_tower_follows_its_training_and_travels_with_its_params(sessions):
     assert worker._export().runs_in_onnx and "BatchNormalization" in worker._export().reason
 
 
-def test_one_tree_asks_from_the_kernel_and_plays_what_a_batch_in_the_loop_does():
+@pytest.mark.parametrize("kind", [KerasNetwork, CategoricalNetwork])
+def test_one_tree_asks_from_the_kernel_and_plays_what_a_batch_in_the_loop_does(kind):
     agent_class, env = partial(PLANNERS["policy_value"], 30, reuse_subtree=False), TicTacToe()
-    network = KerasNetwork(signature_of(agent_class(), env), partial(TOWER, n_blocks=0), seed=0)
+    network = kind(signature_of(agent_class(), env), model_fn=partial(TOWER, n_blocks=0), seed=0)
     steppers = [LocalBatchStepper(TicTacToe, agent_class, network.clone, n, seed=0) for n in (1, 3)]
     assert [stepper.explain()[:3:2] for stepper in steppers] == [
         ("fused", "onnx"),
@@ -101,7 +102,7 @@ def test_one_tree_asks_from_the_kernel_and_plays_what_a_batch_in_the_loop_does()
     for stats in (stepper.stats for stepper in steppers):
         assert 0 < stats.repeated_rows < stats.network_rows and stats.network_seconds > 0
 
-    failing = mock.patch.object(onnx_runtime.Session, "predict", side_effect=ZeroDivisionError)
+    failing = mock.patch.object(onnx_runtime.Session, "in_place", return_value=lambda: 1 / 0)
     with failing, pytest.raises(EpisodeError, match="ZeroDivisionError"):
         steppers[0].run_episode_batch(network.params)
     steppers[0].batch_number = 0

@@ -26,6 +26,7 @@ from ponder.networks.inference.program import (
     WIDE,
     DenseArrays,
     Float32s,
+    coding_of,
     run_rows,
 )
 
@@ -115,15 +116,8 @@ class DenseModel:
         columns = np.concatenate([np.arange(size) + at for at, size in layout.outputs])
         tensor = self._signature if isinstance(self._signature, TensorSignature) else None
         self.raw_shape = tensor and tensor.shape
-        labels = (tensor and tensor.categories) or range(0)
-        self.arrays = DenseArrays(
-            np.array(rows, np.int64).reshape(-1, 6),
-            aligned(tiles),
-            columns,
-            np.float32(tensor.scale if tensor else 1),
-            labels.start,
-            len(labels),
-        )
+        program = np.array(rows, np.int64).reshape(-1, 6)
+        self.arrays = DenseArrays(program, aligned(tiles), columns, *coding_of(self._signature))
         self.output_shapes = layout.output_shapes
         self.scratch_size = layout.scratch_size + max(
             (op.source.size for op in layout.operations), default=0

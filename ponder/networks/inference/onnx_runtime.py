@@ -6,10 +6,11 @@ Its own way to swap constants, `add_initializer`, gives wrong results once they 
 """
 
 import contextlib
+import functools
 import logging
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,6 +85,18 @@ class Session:
     def predict(self, inputs: Arrays) -> Arrays:
         """Map encoded inputs [n, ...] to one array for each output."""
         return self._session.run(self._outputs, {name: inputs[at] for name, at in self._inputs})
+
+    def in_place(self, inputs: Arrays, outputs: Arrays) -> Callable[[], None]:
+        """Return a function that fills `outputs` from what `inputs` then hold, with no copies."""
+        binding, value_of = (
+            self._session.io_binding(),
+            _import_runtime().OrtValue.ortvalue_from_numpy,
+        )
+        for name, at in self._inputs:
+            binding.bind_ortvalue_input(name, value_of(inputs[at]))
+        for name, output in zip(self._outputs, outputs, strict=True):
+            binding.bind_ortvalue_output(name, value_of(output))
+        return functools.partial(self._session.run_with_iobinding, binding)
 
 
 def _import_runtime() -> Any:

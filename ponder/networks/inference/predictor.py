@@ -1,10 +1,12 @@
 """Predicting what a framework's model would, by the fastest back end that agrees with it."""
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numba
+import numpy as np
 
 from ponder.data.nested import Nest
 from ponder.errors import PonderWarning
@@ -115,6 +117,23 @@ class Predictor:
             return self.cache.predict(inputs, model().predict)
         self._session = self._session or Session(graph, weights())
         return self.cache.predict(inputs, self._session.predict)
+
+    def in_place(
+        self, row: np.ndarray, weights: Callable[[], Arrays]
+    ) -> tuple[Callable[[], None], np.ndarray, Arrays]:
+        """Bind the graph to one encoded row, [1, ...], until the weights change.
+
+        Returns a function that evaluates what the row then holds, the flat array that it fills,
+        and the outputs that lie end to end in that.
+        """
+        graph: Any = self.translation.graph
+        self._session = self._session or Session(graph, weights())
+        stops = np.cumsum([math.prod(shape) for shape in graph.output_shapes])
+        result = np.zeros(stops[-1], np.float32)
+        parts = zip(np.split(result, stops[:-1]), graph.output_shapes, strict=True)
+        outputs = [part.reshape(1, *shape) for part, shape in parts]
+        fill = self._session.in_place([row], outputs)
+        return self.cache.in_place(row, outputs, result, fill), result, outputs
 
     def _read_layout(self, model: FrameworkModel, weights: Arrays) -> DenseLayout | str:
         """Return the model's layout, or why it has none."""

@@ -61,7 +61,22 @@ def run_rows(
 
 @inlined
 def run_observation(model: DenseArrays, observation: NDArray[Any], scratch: Float32s) -> bool:
-    """Encode a flat observation as `Encoder` does, and run it. False if a label is unknown."""
+    """Encode a flat observation, and run it. False if a label is unknown."""
+    if not encode_observation(model, observation, scratch):
+        return False
+    forward(model.program, model.weights, scratch)
+    return True
+
+
+def coding_of(signature: Any) -> tuple[np.float32, int, int]:
+    """Return the last three fields of `DenseArrays`. They mean nothing for a nest of inputs."""
+    labels = getattr(signature, "categories", None) or range(0)
+    return np.float32(getattr(signature, "scale", 1)), labels.start, len(labels)
+
+
+@inlined
+def encode_observation(model: Any, observation: NDArray[Any], scratch: Float32s) -> bool:
+    """Fill the start of `scratch` as `Encoder` would, by the fields that `coding_of` gives."""
     n_labels = model.n_labels
     for index in range(0 if n_labels else len(observation)):
         scratch[index] = np.float32(observation[index]) * model.scale
@@ -71,7 +86,6 @@ def run_observation(model: DenseArrays, observation: NDArray[Any], scratch: Floa
             return False
         for other in range(n_labels):
             scratch[index * n_labels + other] = other == label
-    forward(model.program, model.weights, scratch)
     return True
 
 

@@ -34,7 +34,7 @@ class KerasModel:
         if import_keras().backend.backend() != "tensorflow":
             raise Unsupported("Set KERAS_BACKEND=tensorflow, the one that exports to ONNX.")
         policies = {layer.dtype_policy.name for layer in self._model._flatten_layers()}
-        if others := policies - {"float32", "float64"}:  # The runtime would round otherwise.
+        if others := (policies | {x.dtype for x in self._model.outputs}) - {"float32"}:
             raise Unsupported(f"Compute in float32, not in {min(others)}.")
         import tensorflow as tf
         import tf2onnx

@@ -4,9 +4,8 @@ One tree has nothing to batch, and a round of the loop in Python costs as much a
 """
 
 import ctypes
-import math
 import time
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from llvmlite import ir
@@ -15,59 +14,58 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from ponder._jit import inlined
-from ponder.data import nested
 from ponder.models.compiled_steps import copy_row
-from ponder.networks.inference.program import Float32s
+from ponder.networks.encoding import encoded_signature
+from ponder.networks.inference.program import Float32s, coding_of, encode_observation
 
 
 class CalloutArrays(NamedTuple):
-    """What the kernel and the function in Python share."""
+    """What the kernel and the function in Python share. The last four are as in `DenseArrays`."""
 
     address: int
-    observation: NDArray[Any]
-    outputs: Float32s  # The network's, end to end.
+    row: Float32s  # The encoded input.
+    result: Float32s  # The outputs, end to end.
     has_answered: NDArray[np.bool_]  # [1]
-    columns: NDArray[np.int64]  # As in `DenseArrays`.
+    columns: NDArray[np.int64]
+    scale: np.float32
+    first_label: int
+    n_labels: int
 
 
 class Callout:
     """Stands in a fused search where a `DenseModel` would. It serves one thread."""
 
-    def __init__(self, network: Any, observation_space: Any) -> None:
-        heads = nested.leaves(network.network_signature.output)
-        stops = np.cumsum([math.prod(head.shape) for head in heads]).tolist()
-        self.scratch_size, self._rows = stops[-1], 0
-        batch = np.zeros((1, *observation_space.shape), observation_space.dtype)
-        outputs, has_answered = np.zeros(stops[-1], np.float32), np.ones(1, bool)
-        targets = np.split(outputs[None], stops[:-1], axis=1)
-        # The function must not refer to this object, or a cycle would keep the network alive.
-        errors: list[BaseException] = []
-        seconds = [0.0]
+    def __init__(self) -> None:
+        self._rows = 0
+        # The function refers to these and not to this object, or a cycle would keep it alive.
+        self._seconds, self._errors = [0.0], list[BaseException]()
+
+    def load(self, network: Any) -> Self:
+        """Bind a network's present weights."""
+        signature = network.network_signature.input
+        row = np.zeros((1, *encoded_signature(signature).shape), np.float32)
+        (evaluate, result), has_answered = network._in_place(row), np.ones(1, bool)
+        seconds, errors = self._seconds, self._errors
 
         def answer() -> None:
             try:
                 start = time.perf_counter()
-                for target, output in zip(targets, network._predict_leaves(batch), strict=True):
-                    target[:] = output
+                evaluate()
                 seconds[0] += time.perf_counter() - start
                 has_answered[0] = True
             except BaseException as error:  # It cannot pass through the kernel.
                 errors.append(error)
 
-        self._function, self._errors, self._seconds = (
-            ctypes.CFUNCTYPE(None)(answer),
-            errors,
-            seconds,
-        )
+        self._function, self.scratch_size = ctypes.CFUNCTYPE(None)(answer), len(result)
         address: Any = ctypes.cast(self._function, ctypes.c_void_p).value
-        columns = np.arange(self.scratch_size)
-        self.arrays = CalloutArrays(address, batch.reshape(-1), outputs, has_answered, columns)
+        shared = row.reshape(-1), result, has_answered, np.arange(len(result))
+        self.arrays = CalloutArrays(address, *shared, *coding_of(signature))
+        return self
 
     def count_use(self, n_rows: int, overlap: float, example: Any) -> None:
         """Note the rows that a kernel asked for, and raise what kept the last from an answer."""
         self._rows += n_rows
         if not self.arrays.has_answered[0]:
-            self.arrays.has_answered[0] = True
             # Only a signal can strike outside the function's `try`.
             raise self._errors.pop() if self._errors else KeyboardInterrupt
 
@@ -88,9 +86,10 @@ def _call(typing_context: Any, address: Any) -> Any:
 
 @inlined
 def call_out(network: CalloutArrays, observation: NDArray[Any], scratch: Float32s) -> bool:
-    """As `run_observation`. False if the network raised, which `count_use` then does."""
-    copy_row(observation, network.observation)
+    """As `run_observation`. Also false if the network raised, which `count_use` then does."""
+    if not encode_observation(network, observation, network.row):
+        return False
     network.has_answered[0] = False
     _call(network.address)
-    copy_row(network.outputs, scratch)
+    copy_row(network.result, scratch)
     return network.has_answered[0]

@@ -13,7 +13,7 @@ from ponder.errors import PonderError, in_envs
 from ponder.models.base import Positions, env_fault
 from ponder.models.compiled import CompiledModel
 from ponder.models.learned_dense import DenseForm
-from ponder.networks.inference import dense_model_of
+from ponder.networks.inference import export_of
 from ponder.planners.base import Decisions, Line, PassContext
 from ponder.planners.tree.forest import DESCENT, HEADER
 from ponder.planners.tree.fused import task as tasks
@@ -142,10 +142,12 @@ class FusedSearch(TreeSearch):
     def _runnable_network(self) -> Any:
         if self._network is None:
             return None
-        if self._calls_out:
-            return self._used or Callout(self._network(), self.model.observation_space)
-        if dense := dense_model_of(self._network()):
-            return dense
+        network = self._network()
+        export = export_of(network)
+        if self._calls_out and export.runs_in_onnx:
+            return (self._used or Callout()).load(network)
+        if export.dense_model and not self._calls_out:
+            return export.dense_model
         raise PonderError("The network changed in mid-episode, to one that cannot be fused.")
 
     def _new_task(self, roots: Positions, max_moves: int, network: Any) -> tasks.Task:
