@@ -14,12 +14,14 @@ import math
 from collections.abc import Callable
 
 from ponder._jit import inlined
+from ponder._jit.hints import rarely
 from ponder.errors import PonderError
 from ponder.models.base import Floats
 from ponder.planners.tree.forest import (
     NONE,
     Record,
     Tree,
+    edge_pair,
     edge_range,
     extend_path,
     goes_on,
@@ -49,7 +51,7 @@ def prepare(tree: Tree, params: Record) -> None:
 def open_edges(tree: Tree, node: Record) -> range:
     """Return the edges that a pass may take: all, or in a `Box` those that widening has opened."""
     count, settings = node.n_edges, tree.settings
-    if settings.widening_scale:
+    if rarely(settings.widening_scale > 0):
         allowed = settings.widening_scale * node.visits**settings.widening_exponent
         count = min(count, int(math.ceil(allowed)))  # noqa: RUF046 (a float on CUDA)
     first = unsigned(node.first_edge)
@@ -64,7 +66,7 @@ def beats(tree: Tree, score: float, best: float, n_ties: int) -> tuple[bool, int
     """
     if score > best or n_ties == 0:
         return True, 1
-    if score == best:
+    if rarely(score == best):
         return integer(tree.stream, n_ties + 1) == 0, n_ties + 1
     return False, n_ties
 
@@ -102,18 +104,23 @@ def select_by(choose: Callable[..., int]) -> Callable[..., tuple[int, int]]:
             descent.leaves_left -= descent.last_was_new
             descent.last_edge = NONE
         node = path_end(tree)
-        while descent.leaves_left and goes_on(tree, node) and node.n_edges:
+        if not descent.leaves_left:
+            return 0, 0
+        while goes_on(tree, node) and not rarely(node.n_edges == 0):
             index = choose(tree, node, params)
-            if unsigned(index - node.first_edge) >= node.n_edges:
+            if rarely(unsigned(index - node.first_edge) >= unsigned(node.n_edges)):
                 if index == NONE:
                     break
                 raise PonderError(
                     "The algorithm's choose must return an index in edge_range(node)."
                 )
             edge = tree.edges[unsigned(index)]
-            if _needs_sample(edge):
-                return index, 1
-            node = tree.nodes[unsigned(extend_path(tree, index, _known_outcome(tree, edge)))]
+            outcome = edge.first_outcome
+            if rarely(edge.n_outcomes != 1) or rarely(edge.by_chance):
+                if _needs_sample(edge):
+                    return index, 1
+                outcome = _known_outcome(tree, edge)
+            node = tree.nodes[unsigned(extend_path(tree, index, outcome))]
         return 0, 0
 
     return select
@@ -148,28 +155,45 @@ def backup_with(update: Callable[..., None]) -> Callable[..., None]:
         child = path_end(tree)
         if has_no_action(child):
             child.value = 0.0
-        return_, header = child.value, tree.header
-        is_bounded = tree.settings.has_stages and not tree.settings.is_game
+        return_, graph_mode = child.value, tree.settings.graph_mode
         for depth in range(tree.descent.depth - 1, -1, -1):
             step = tree.path[unsigned(depth)]
             node, edge = tree.nodes[unsigned(step.node)], tree.edges[unsigned(step.edge)]
             node.visits += 1
             edge.visits += 1
-            for index in stale_edges(tree, node, step.edge):
-                if tree.edges[index].visits:
-                    refresh(tree, node, tree.edges[index])
-            total = node.rating
-            for index in edge_range(node):
-                total += tree.edges[index].visits * tree.edges[index].quality
-            node.value = total / node.visits
-            if is_bounded:  # A cycle that costs would lose more with every pass, past all time.
-                least = header.least_reward * (header.horizon - 1) + header.least_rating
-                node.value = max(node.value, least)
+            if rarely(graph_mode) or rarely(edge.n_samples != 1):
+                _refresh_node(tree, node, step.edge)
+            else:  # The pass has seen all that there is to the edge.
+                _set_quality(tree, edge, step.reward + _seen_from(tree, node, child, child.value))
+                node.value = _mean_value(tree, node)
             return_ = step.reward + _seen_from(tree, node, child, return_)
             update(tree, node, edge, return_, params)
             child = node
 
     return backup
+
+
+@inlined
+def _refresh_node(tree: Tree, node: Record, taken: int) -> None:
+    for index in stale_edges(tree, node, taken):
+        if tree.edges[index].visits:
+            refresh(tree, node, tree.edges[index])
+    node.value, header = _mean_value(tree, node), tree.header
+    if tree.settings.has_stages and not tree.settings.is_game:
+        # A cycle that costs would lose more with every pass, past all time.
+        least = header.least_reward * (header.horizon - 1) + header.least_rating
+        node.value = max(node.value, least)
+
+
+@inlined
+def _mean_value(tree: Tree, node: Record) -> float:
+    total = node.rating
+    if node.n_edges == 2:  # Setting up the loop would cost more than the sum.
+        left, right = edge_pair(tree, node)
+        return (total + left.visits * left.quality + right.visits * right.quality) / node.visits
+    for index in edge_range(node):
+        total += tree.edges[index].visits * tree.edges[index].quality
+    return total / node.visits
 
 
 @inlined
@@ -189,7 +213,8 @@ def stale_edges(tree: Tree, node: Record, taken: int) -> range:
 
 @inlined
 def _seen_from(tree: Tree, node: Record, child: Record, value: float) -> float:
-    return tree.settings.discount * (value if child.player == node.player else -value)
+    discount = tree.settings.discount
+    return value * (-discount if rarely(child.player != node.player) else discount)
 
 
 @inlined
@@ -202,9 +227,13 @@ def refresh(tree: Tree, node: Record, edge: Record) -> None:
         total += outcome.count * (outcome.reward + _seen_from(tree, node, child, child.value))
         index = outcome.next
     if edge.n_samples:
-        edge.quality = total if edge.n_samples == 1 else total / edge.n_samples
-        edge.has_quality = True
-        widen_range(tree, edge.quality)
+        _set_quality(tree, edge, total if edge.n_samples == 1 else total / edge.n_samples)
+
+
+@inlined
+def _set_quality(tree: Tree, edge: Record, quality: float) -> None:
+    edge.quality, edge.has_quality = quality, True
+    widen_range(tree, quality)
 
 
 @inlined

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ponder._jit import accessor, inlined, record
+from ponder._jit.hints import rarely
 from ponder.errors import PonderError
 from ponder.models.base import OPEN, TERMINATED
 from ponder.streams import scramble
@@ -29,7 +30,7 @@ NODE_FIELDS = {
     "visits": "i4",  # Its rating counts as the first.
     "first_edge": "i4",  # NONE until its edges are listed.
     "n_edges": "i4",
-    "mark": "i4",  # Equal to a descent's `mark` while it is on that descent's path.
+    "mark": "i4",  # In a graph, equal to a descent's `mark` while it is on that descent's path.
     "action_seed": "u4",  # Fixes which continuous actions its edges stand for.
     "status": "i1",
     "player": "i1",  # Who is to move. Its value and its edges' qualities are theirs.
@@ -138,6 +139,12 @@ def edge_range(node: Record) -> range:
     return range(first, first + unsigned(node.n_edges))
 
 
+@accessor
+def edge_pair(tree: Tree, node: Record) -> tuple[Record, Record]:
+    """Return a node's first two edges."""
+    return tree.edges[unsigned(node.first_edge)], tree.edges[unsigned(node.first_edge) + 1]
+
+
 @inlined
 def add_node(tree: Tree, key: int, status: int) -> int:
     """Add an unrated node, with no edges yet."""
@@ -244,7 +251,7 @@ def is_above(value: float, other: float) -> bool:
 def widen_range(tree: Tree, quality: float) -> None:
     """Let the tree's range of qualities cover one more."""
     header = tree.header
-    if quality < header.low or quality > header.high:
+    if rarely(quality < header.low) or rarely(quality > header.high):
         header.low, header.high = min(header.low, quality), max(header.high, quality)
         header.scale = 1 / (header.high - header.low) if is_above(header.high, header.low) else 0.0
 
@@ -281,9 +288,10 @@ def descend(tree: Tree, edge: int, outcome: int) -> None:
 def extend_path(tree: Tree, edge: int, outcome: int) -> int:
     """Descend with no check, and return the index of the node that is reached."""
     descent, reached = tree.descent, tree.outcomes[unsigned(outcome)]
-    depth, mark, child = unsigned(descent.depth), descent.mark, unsigned(reached.child)
-    descent.looped = tree.nodes[child].mark == mark
-    tree.nodes[child].mark = mark
+    depth, child = unsigned(descent.depth), unsigned(reached.child)
+    if rarely(tree.settings.graph_mode):
+        descent.looped = tree.nodes[child].mark == descent.mark
+        tree.nodes[child].mark = descent.mark
     tree.path[depth].edge, tree.path[depth].reward = edge, reached.reward
     descent.depth, tree.path[depth + 1].node = depth + 1, child
     return child
@@ -292,8 +300,10 @@ def extend_path(tree: Tree, edge: int, outcome: int) -> int:
 @inlined
 def goes_on(tree: Tree, node: Record) -> bool:
     """Tell whether a path may go on from its end: not at an ending, a time limit or a loop."""
-    has_time = tree.descent.depth < tree.header.horizon
-    return node.status == OPEN and has_time and not tree.descent.looped
+    descent = tree.descent
+    if rarely(node.status != OPEN) or rarely(descent.depth >= tree.header.horizon):
+        return False
+    return not rarely(descent.looped)
 
 
 @inlined

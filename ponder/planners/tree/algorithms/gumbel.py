@@ -12,14 +12,16 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from ponder._jit import inlined
+from ponder._jit.hints import rarely
 from ponder.errors import require_count, require_range
 from ponder.models.base import Floats
 from ponder.planners.tree.algorithm import Algorithm
 from ponder.planners.tree.defaults import beats, open_edges
-from ponder.planners.tree.forest import NONE, Record, Tree, edge_range, is_above
+from ponder.planners.tree.forest import NONE, Record, Tree, edge_pair, edge_range, is_above
 from ponder.streams import uniform
 
 _LEAST_PRIOR = 1e-38  # Keeps the logit of an action with no mass finite.
+_SURE = 1 + 1e-5  # A ratio that rounding cannot explain.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,7 +35,7 @@ class Gumbel(Algorithm):
 
     edge_statistics: ClassVar = {
         "gumbel": np.float32,  # At the root.
-        "weight": np.float64,  # Below it: in proportion to the latest improved policy.
+        "weight": np.float64,  # Below it: scratch space for the improved policy.
     }
 
     def __post_init__(self) -> None:
@@ -56,30 +58,12 @@ class Gumbel(Algorithm):
     @inlined
     def choose(tree: Tree, node: Record, params: Record) -> int:
         """Halve at the root. Below it, take the action whose visits most lag the policy."""
-        n_begun = node.visits
-        for index in edge_range(node):
-            n_begun += tree.edges[index].pending
-        if tree.descent.depth == 0:
+        if rarely(tree.descent.depth == 0):
             n_considered = min(params.max_considered_actions, node.n_edges)
-            due = _visits_due(n_considered, tree.settings.n_passes, n_begun - 1)
+            due = _visits_due(n_considered, tree.settings.n_passes, _n_begun(tree, node) - 1)
             return _best_at_root(tree, node, due, params)
-        completion, choices = _complete(tree, node, params), open_edges(tree, node)
-        # The improved policy is proportional to prior × exp(σ), which needs no logarithm.
-        top, total = -math.inf, 0.0
-        for index in choices:
-            top = max(top, _sigma(tree.edges[index], completion))
-        for index in choices:
-            edge = tree.edges[index]
-            gap = _sigma(edge, completion) - top
-            edge.weight = _prior(edge) * (math.exp(gap) if gap else 1.0)
-            total += edge.weight
-        best, best_score, n_ties = NONE, -math.inf, 0
-        for index in choices:
-            score = tree.edges[index].weight * n_begun - _visits(tree.edges[index]) * total
-            wins, n_ties = beats(tree, score, best_score, n_ties)
-            if wins:
-                best, best_score = index, score
-        return best
+        best = _clearly_lagging(tree, node, params)
+        return _most_lagging(tree, node, params) if rarely(best == NONE) else best
 
     @staticmethod
     @inlined
@@ -126,12 +110,17 @@ def _complete(tree: Tree, node: Record, params: Record) -> _Completion:
             low, high = min(low, edge.quality), max(high, edge.quality)
             most_visits = max(most_visits, edge.visits)
     filler = node.rating
-    if mass:
-        filler = (filler + (node.visits - 1) * total / mass) / node.visits
     if not all_known:
+        if mass:
+            filler = (filler + (node.visits - 1) * total / mass) / node.visits
         low, high = min(low, filler), max(high, filler)
-    scale = params.quality_scale * (params.visit_offset + most_visits)
-    return _Completion(filler, low, scale / (high - low) if is_above(high, low) else 0.0)
+    gain = _scale(most_visits, params) / (high - low) if is_above(high, low) else 0.0
+    return _Completion(filler, low, gain)
+
+
+@inlined
+def _scale(most_visits: int, params: Record) -> float:
+    return params.quality_scale * (params.visit_offset + most_visits)
 
 
 @inlined
@@ -166,6 +155,73 @@ def _log_total(tree: Tree, choices: range, completion: _Completion) -> float:
 def _visits(edge: Record) -> int:
     """Passes that are still waiting count, so that the next goes elsewhere."""
     return edge.visits + edge.pending
+
+
+@inlined
+def _n_begun(tree: Tree, node: Record) -> int:
+    count = node.visits
+    for index in edge_range(node):
+        count += tree.edges[index].pending
+    return count
+
+
+@inlined
+def _most_lagging(tree: Tree, node: Record, params: Record) -> int:
+    """The edge with the highest π′(a) − visits(a) / (1 + Σ visits)."""
+    completion, choices = _complete(tree, node, params), open_edges(tree, node)
+    # The improved policy is proportional to prior × exp(σ), which needs no logarithm.
+    top, total = -math.inf, 0.0
+    for index in choices:
+        top = max(top, _sigma(tree.edges[index], completion))
+    last_gap, factor = 0.0, 1.0  # Untried actions share theirs.
+    for index in choices:
+        edge = tree.edges[index]
+        gap = _sigma(edge, completion) - top
+        if gap and gap != last_gap:
+            last_gap, factor = gap, math.exp(gap)
+        edge.weight = _prior(edge) * (factor if gap else 1.0)
+        total += edge.weight
+    best, best_score, n_ties, n_begun = NONE, -math.inf, 0, _n_begun(tree, node)
+    for index in choices:
+        score = tree.edges[index].weight * n_begun - _visits(tree.edges[index]) * total
+        wins, n_ties = beats(tree, score, best_score, n_ties)
+        if wins:
+            best, best_score = index, score
+    return best
+
+
+@inlined
+def _clearly_lagging(tree: Tree, node: Record, params: Record) -> int:
+    """Of two edges, the one that `_most_lagging` is certain to give, or else NONE.
+
+    Two qualities normalise to 0 and 1, so σ is 0 for the worse and the whole scale for the better.
+    With N = 1 + n(a) + n(b), a lags more than b if
+
+        prior(a) × exp(σ(a) − σ(b)) × (N − n(a) + n(b)) > prior(b) × (N − n(b) + n(a)).
+
+    A lower bound on the exponential nearly always settles that, with no division. The margins
+    leave all that rounding could change, ties included, to `_most_lagging`.
+    """
+    if rarely(node.n_edges != 2) or rarely(tree.settings.widening_scale > 0):
+        return NONE
+    a, b = edge_pair(tree, node)
+    if rarely(a.pending | b.pending):
+        return NONE
+    odds_a, odds_b = _prior(a) * (2 * b.visits + 1), _prior(b) * (2 * a.visits + 1)
+    # An untried edge's quality is the other's, moved 1 / N of the way to the node's rating.
+    quality_a = a.quality if a.has_quality else node.rating
+    quality_b = b.quality if b.has_quality else node.rating
+    lead, margin = quality_a - quality_b, 1e-11 * node.visits * (abs(quality_a) + 1e-190)
+    growth = 1 + _scale(max(a.visits, b.visits), params) / 16
+    for _ in range(4):  # (1 + x / 16)¹⁶ ≤ exp(x)
+        growth *= growth
+    if lead > margin:
+        return node.first_edge if not rarely(odds_a * growth <= _SURE * odds_b) else NONE
+    if lead < -margin:
+        return node.first_edge + 1 if not rarely(odds_b * growth <= _SURE * odds_a) else NONE
+    if lead == 0 and max(odds_a, odds_b) > _SURE * min(odds_a, odds_b):
+        return node.first_edge + (odds_b > odds_a)
+    return NONE
 
 
 @inlined

@@ -20,6 +20,7 @@ import gin
 import numpy as np
 
 from ponder._jit import inlined
+from ponder._jit.hints import rarely
 from ponder.errors import PonderError, require_flag, require_range
 from ponder.models.base import TERMINATED, Floats
 from ponder.planners.selection import SelectionRule, compiled_rule, puct
@@ -128,36 +129,36 @@ class PUCT(Algorithm):
 def _choose_by(rule: SelectionRule) -> Callable[..., int]:
     @inlined
     def choose(tree: Tree, node: Record, params: Record) -> int:
-        if node.proven:
+        if rarely(node.proven):
             return NONE
         low, scale, at_root = tree.header.low, tree.header.scale, tree.descent.depth == 0
         choices, parent_visits = open_edges(tree, node), node.visits
         # The open edges get all of the prior.
-        share = node.n_edges / len(choices) if tree.settings.widening_scale else 1.0
+        share = node.n_edges / len(choices) if rarely(tree.settings.widening_scale > 0) else 1.0
         untried = 1.0
-        if scale and not params.optimistic:
+        if rarely(not params.optimistic) and scale:
             untried = min(max((node.value - low) * scale, 0.0), 1.0)
         best, best_score, best_quality, n_ties = NONE, -math.inf, 0.0, 0
         for index in choices:
             edge = tree.edges[index]
-            if edge.proven:
+            if rarely(edge.proven):
                 continue
             quality = (edge.quality - low) * scale if edge.has_quality else untried
             visits = edge.visits + edge.pending
-            if edge.pending:  # Virtual loss: until they are back, they count as the worst.
+            if rarely(edge.pending):  # Virtual loss: until they are back, they count as the worst.
                 quality *= edge.visits / visits
             prior = (edge.noisy_prior if at_root else edge.prior) * share
             score = rule(quality, prior, visits, parent_visits, params.exploration_weight)
             if score > best_score:
                 best, best_score, best_quality, n_ties = index, score, quality, 1
-            elif score == best_score:
+            elif rarely(not score < best_score):
+                if math.isnan(score):
+                    raise PonderError(NAN_SCORE)
                 # Of the actions that must be tried, the best rated goes first.
                 rival = best_quality if score == math.inf else quality
                 wins, n_ties = beats(tree, quality, rival, n_ties)
                 if wins:
                     best, best_quality = index, quality
-            elif math.isnan(score):
-                raise PonderError(NAN_SCORE)
         return best
 
     return choose
