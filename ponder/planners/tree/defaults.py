@@ -155,7 +155,8 @@ def backup_with(update: Callable[..., None]) -> Callable[..., None]:
         child = path_end(tree)
         if has_no_action(child):
             child.value = 0.0
-        return_, graph_mode = child.value, tree.settings.graph_mode
+        return_ = value = child.value
+        graph_mode = tree.settings.graph_mode
         for depth in range(tree.descent.depth - 1, -1, -1):
             step = tree.path[unsigned(depth)]
             node, edge = tree.nodes[unsigned(step.node)], tree.edges[unsigned(step.edge)]
@@ -164,11 +165,11 @@ def backup_with(update: Callable[..., None]) -> Callable[..., None]:
             if rarely(graph_mode) or rarely(edge.n_samples != 1):
                 _refresh_node(tree, node, step.edge)
             else:  # The pass has seen all that there is to the edge.
-                _set_quality(tree, edge, step.reward + _seen_from(tree, node, child, child.value))
+                _set_quality(tree, edge, step.reward + _seen_from(tree, node, child, value))
                 node.value = _mean_value(tree, node)
             return_ = step.reward + _seen_from(tree, node, child, return_)
             update(tree, node, edge, return_, params)
-            child = node
+            child, value = node, node.value
 
     return backup
 

@@ -288,8 +288,10 @@ def descend(tree: Tree, edge: int, outcome: int) -> None:
 def extend_path(tree: Tree, edge: int, outcome: int) -> int:
     """Descend with no check, and return the index of the node that is reached."""
     descent, reached = tree.descent, tree.outcomes[unsigned(outcome)]
-    depth, child = unsigned(descent.depth), unsigned(reached.child)
+    # A tree gains a node with each outcome, so a descent need not wait for `reached` to load.
+    depth, child = unsigned(descent.depth), unsigned(outcome) + 1
     if rarely(tree.settings.graph_mode):
+        child = unsigned(reached.child)
         descent.looped = tree.nodes[child].mark == descent.mark
         tree.nodes[child].mark = descent.mark
     tree.path[depth].edge, tree.path[depth].reward = edge, reached.reward

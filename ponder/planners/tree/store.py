@@ -54,6 +54,9 @@ class _Settings(NamedTuple):
     graph_mode: bool
     has_stages: bool  # Whether a graph is cut into stages, as `forest.key_at` describes.
     reuse_subtree: bool
+    # Whether a pass finds a node as the last backup there left it: with no other pass under way,
+    # and no edge to open. Then a backup can work on the next choice.
+    backup_sees_all: bool
 
 
 def _settings_for(options: TreeOptions, model: Model, n_actions: int) -> _Settings:
@@ -62,10 +65,11 @@ def _settings_for(options: TreeOptions, model: Model, n_actions: int) -> _Settin
     lazy_edges = width > MANY_ACTIONS
     nodes_per_move = 1 + n_leaves * (width + lazy_edges)
     fears_cycles = model.is_game or (options.discount == 1 and not algorithm._is_safe_on_cycles)
+    widening_scale = options.widening_scale * model.actions.is_continuous
     return _Settings(
         options.discount,
         max_return_of(model.envs[0]) if model.is_game else math.inf,
-        options.widening_scale * model.actions.is_continuous,
+        widening_scale,
         options.widening_exponent,
         options.n_passes,
         options.n_leaves_to_expand,
@@ -77,6 +81,7 @@ def _settings_for(options: TreeOptions, model: Model, n_actions: int) -> _Settin
         options.graph_mode,
         options.graph_mode and fears_cycles,
         options.reuse_subtree and not (options.graph_mode and model.is_game),
+        options.leaf_batch_size == 1 and not widening_scale,
     )
 
 

@@ -161,4 +161,5 @@ class TreeView:
 
 
 def _statistics(record: Record, shared: dict[str, str]) -> dict[str, Any]:
-    return {name: record[name].tolist() for name in record.dtype.names[:-1] if name not in shared}
+    names = [name for name in record.dtype.names if name not in shared and name[0] != "_"]
+    return {name: record[name].tolist() for name in names}

@@ -17,11 +17,18 @@ from ponder.errors import require_count, require_range
 from ponder.models.base import Floats
 from ponder.planners.tree.algorithm import Algorithm
 from ponder.planners.tree.defaults import beats, open_edges
-from ponder.planners.tree.forest import NONE, Record, Tree, edge_pair, edge_range, is_above
+from ponder.planners.tree.forest import (
+    NONE,
+    Record,
+    Tree,
+    edge_pair,
+    edge_range,
+    is_above,
+    unsigned,
+)
 from ponder.streams import uniform
 
 _LEAST_PRIOR = 1e-38  # Keeps the logit of an action with no mass finite.
-_SURE = 1 + 1e-5  # A ratio that rounding cannot explain.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,6 +40,7 @@ class Gumbel(Algorithm):
     visit_offset: float
     quality_scale: float
 
+    node_statistics: ClassVar = {"_lagging": np.int8}  # 1 + the next edge's rank, or 0 if unknown.
     edge_statistics: ClassVar = {
         "gumbel": np.float32,  # At the root.
         "weight": np.float64,  # Below it: scratch space for the improved policy.
@@ -62,8 +70,16 @@ class Gumbel(Algorithm):
             n_considered = min(params.max_considered_actions, node.n_edges)
             due = _visits_due(n_considered, tree.settings.n_passes, _n_begun(tree, node) - 1)
             return _best_at_root(tree, node, due, params)
-        best = _clearly_lagging(tree, node, params)
-        return _most_lagging(tree, node, params) if rarely(best == NONE) else best
+        if rarely(node._lagging == 0):
+            return _most_lagging(tree, node, params)
+        return node.first_edge + node._lagging - 1
+
+    @staticmethod
+    @inlined
+    def update(tree: Tree, node: Record, edge: Record, return_: float, params: Record) -> None:
+        """Two actions make deep trees, so choose between them here, where the levels overlap."""
+        if node.n_edges == 2 and tree.settings.backup_sees_all:
+            node._lagging = _clearly_lagging(tree, node, params)
 
     @staticmethod
     @inlined
@@ -192,36 +208,24 @@ def _most_lagging(tree: Tree, node: Record, params: Record) -> int:
 
 @inlined
 def _clearly_lagging(tree: Tree, node: Record, params: Record) -> int:
-    """Of two edges, the one that `_most_lagging` is certain to give, or else NONE.
+    """Return 1 or 2 if `_most_lagging` is certain to give that edge of two, and else 0.
 
-    Two qualities normalise to 0 and 1, so σ is 0 for the worse and the whole scale for the better.
-    With N = 1 + n(a) + n(b), a lags more than b if
-
-        prior(a) × exp(σ(a) − σ(b)) × (N − n(a) + n(b)) > prior(b) × (N − n(b) + n(a)).
-
-    A lower bound on the exponential nearly always settles that, with no division. The margins
-    leave all that rounding could change, ties included, to `_most_lagging`.
+    Two qualities normalise to 0 and 1, so the better action has the whole scale for its σ, and
+    π′ gives it odds of at least prior × exp(σ). With n visits, it lags the more if its odds are
+    above 2n + 1. The margins leave all that rounding could change to `_most_lagging`.
     """
-    if rarely(node.n_edges != 2) or rarely(tree.settings.widening_scale > 0):
-        return NONE
     a, b = edge_pair(tree, node)
-    if rarely(a.pending | b.pending):
-        return NONE
-    odds_a, odds_b = _prior(a) * (2 * b.visits + 1), _prior(b) * (2 * a.visits + 1)
-    # An untried edge's quality is the other's, moved 1 / N of the way to the node's rating.
-    quality_a = a.quality if a.has_quality else node.rating
-    quality_b = b.quality if b.has_quality else node.rating
-    lead, margin = quality_a - quality_b, 1e-11 * node.visits * (abs(quality_a) + 1e-190)
-    growth = 1 + _scale(max(a.visits, b.visits), params) / 16
-    for _ in range(4):  # (1 + x / 16)¹⁶ ≤ exp(x)
+    # An untried edge's quality is the other's, moved 1 / node.visits of the way to the rating.
+    quality = a.quality if a.has_quality else node.rating
+    lead = quality - (b.quality if b.has_quality else node.rating)
+    if rarely(abs(lead) <= 1e-11 * node.visits * (abs(quality) + 1e-190)):
+        return 0
+    rank = np.int64(lead < 0)
+    better = tree.edges[unsigned(node.first_edge) + rank]
+    growth = 1 + _scale(better.visits, params) / 16
+    for _ in range(4):  # (1 + σ / 16)¹⁶ ≤ exp(σ)
         growth *= growth
-    if lead > margin:
-        return node.first_edge if not rarely(odds_a * growth <= _SURE * odds_b) else NONE
-    if lead < -margin:
-        return node.first_edge + 1 if not rarely(odds_b * growth <= _SURE * odds_a) else NONE
-    if lead == 0 and max(odds_a, odds_b) > _SURE * min(odds_a, odds_b):
-        return node.first_edge + (odds_b > odds_a)
-    return NONE
+    return (1 + rank) * (better.prior * growth > 2.0 * better.visits + 2.0)
 
 
 @inlined

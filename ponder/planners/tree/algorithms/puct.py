@@ -27,9 +27,9 @@ from ponder.planners.selection import SelectionRule, compiled_rule, puct
 from ponder.planners.tree.algorithm import Algorithm
 from ponder.planners.tree.defaults import (
     NAN_SCORE,
+    backup_with,
     beats,
     make_certain,
-    mean_backup,
     open_edges,
     refresh,
     stale_edges,
@@ -38,6 +38,7 @@ from ponder.planners.tree.forest import (
     NONE,
     Record,
     Tree,
+    edge_pair,
     edge_range,
     has_no_action,
     path_end,
@@ -61,7 +62,7 @@ class PUCT(Algorithm):
     temperature: float = 0.0
     selection_rule: SelectionRule = puct
 
-    node_statistics: ClassVar = {"proven": np.bool_}
+    node_statistics: ClassVar = {"proven": np.bool_, "_q_lead": np.float64, "_u_lead": np.float64}
     edge_statistics: ClassVar = {"proven": np.bool_, "noisy_prior": np.float32}
     plays_games: ClassVar = True
 
@@ -101,7 +102,7 @@ class PUCT(Algorithm):
         if tree.settings.is_game:
             _proving_backup(tree)
         else:
-            mean_backup(tree, params)
+            _mean_backup(tree, params)
 
     @staticmethod
     @inlined
@@ -127,8 +128,14 @@ class PUCT(Algorithm):
 
 @functools.cache
 def _choose_by(rule: SelectionRule) -> Callable[..., int]:
+    is_puct = rule is compiled_rule(puct)
+
     @inlined
     def choose(tree: Tree, node: Record, params: Record) -> int:
+        if is_puct and not rarely(tree.descent.depth == 0):
+            lead = node._q_lead * tree.header.scale + node._u_lead
+            if abs(lead) > 1e-9 * (1 + params.exploration_weight):  # More than rounding explains.
+                return node.first_edge + (lead < 0)
         if rarely(node.proven):
             return NONE
         low, scale, at_root = tree.header.low, tree.header.scale, tree.descent.depth == 0
@@ -162,6 +169,25 @@ def _choose_by(rule: SelectionRule) -> Callable[..., int]:
         return best
 
     return choose
+
+
+@inlined
+def _note_leads(tree: Tree, node: Record, edge: Record, return_: float, params: Record) -> None:
+    """Note how far the first of two edges leads the second, in each term of Q + U.
+
+    Two actions make deep trees, and a descent would wait at every level for a root and a division.
+    Here the levels overlap. Where the leads stay 0, `choose` scores the edges itself.
+    """
+    if node.n_edges == 2 and tree.settings.backup_sees_all:
+        a, b = edge_pair(tree, node)
+        if a.has_quality & b.has_quality:
+            n_a, n_b = 1.0 + a.visits, 1.0 + b.visits
+            prior_lead = (a.prior * n_b - b.prior * n_a) / (n_a * n_b)
+            node._q_lead = a.quality - b.quality
+            node._u_lead = params.exploration_weight * math.sqrt(node.visits) * prior_lead
+
+
+_mean_backup = backup_with(_note_leads)
 
 
 @inlined
