@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 import filelock
 import numba
 import numpy as np
+from numba._dispatcher import compute_fingerprint
 from numba.core.caching import FunctionCache
 
 from ponder._jit.reach import digest
@@ -82,6 +83,29 @@ def specialised(
     if key not in _specialised:
         _specialised[key] = function.compile(tuple(map(numba.typeof, example)))
     return _specialised[key]
+
+
+class FirstUnchecked:
+    """A kernel whose first argument always has one type, which is therefore read only once.
+
+    For a nest of record arrays, reading it takes several times as long as the rest of the call.
+    """
+
+    def __init__(self, function: Any) -> None:
+        self._function = function
+        self._codes: dict[bytes, Callable[..., Any]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FirstUnchecked, (self._function,)
+
+    def __call__(self, first: Any, *rest: Any) -> Any:
+        try:
+            key = compute_fingerprint(rest)  # As Numba's own dispatch tells types apart.
+        except (NotImplementedError, ValueError):
+            return self._function(first, *rest)
+        if key not in self._codes:
+            self._codes[key] = self._function.compile(tuple(map(numba.typeof, (first, *rest))))
+        return self._codes[key](first, *rest)
 
 
 def _cached(function: F, **options: bool) -> F:

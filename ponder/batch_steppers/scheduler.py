@@ -8,7 +8,7 @@ from ponder.agents.planning import MoveRequest, PlanningGroup
 from ponder.batch_steppers.base import BatchStats
 from ponder.batch_steppers.server import RequestServer
 from ponder.data import RequestType
-from ponder.data.requests import Coroutine, as_request
+from ponder.data.requests import Coroutine, type_and_content
 from ponder.errors import envs_of, episode_error
 
 
@@ -38,7 +38,7 @@ class Scheduler:
 
     def __init__(self, server: RequestServer, stats: BatchStats) -> None:
         self._server, self._stats = server, stats
-        self._asking: dict[RequestType, list[tuple[_Task, Any]]] = {}
+        self._asking: dict[RequestType, dict[_Task, Any]] = {}
         self._waiting: dict[PlanningGroup, list[tuple[_Episode, MoveRequest]]] = {}
         self._planning: dict[PlanningGroup, _Plan] = {}
 
@@ -70,11 +70,10 @@ class Scheduler:
 
     def _serve_round(self) -> None:
         asking, self._asking = self._asking, {}
-        for kind, questions in asking.items():
-            tasks, contents = zip(*questions, strict=True)
-            answers = self._server.answer(kind, contents, self._stats)
-            for task, answer in zip(tasks, answers, strict=True):
-                self._resume(task, answer)
+        for kind, contents in asking.items():
+            answers = self._server.answer(kind, [*contents.values()], self._stats)
+            for index, task in enumerate(contents):
+                self._resume(task, answers[index])
 
     def _resume(self, task: _Task, answer: Any) -> None:
         try:
@@ -82,8 +81,8 @@ class Scheduler:
             if type(yielded) is MoveRequest and isinstance(task, _Episode):
                 self._waiting.setdefault(yielded.group, []).append((task, yielded))
             else:
-                request = as_request(yielded)
-                self._asking.setdefault(request.type, []).append((task, request.content))
+                kind, content = type_and_content(yielded)
+                self._asking.setdefault(kind, {})[task] = content
             return
         except StopIteration as stop:
             result = stop.value

@@ -42,16 +42,13 @@ def read_outputs(
     output: Nest, signatures: tuple[TensorSignature, ...], env_indices: NDArray[np.int64]
 ) -> list[Floats]:
     """Apply `read_output` to each head of a network with several."""
-    if not isinstance(output, tuple | list) or len(output) != len(signatures):
+    if not isinstance(output, (tuple, list)) or len(output) != len(signatures):
         expected = tuple((len(env_indices), *head.shape) for head in signatures)
         raise PonderError(
             "The network's output has the wrong shape: expected arrays of shapes "
             f"{expected}, got {_shapes(output)}."
         )
-    return [
-        read_output(head, signature, env_indices)
-        for head, signature in zip(output, signatures, strict=True)
-    ]
+    return [read_output(output[i], head, env_indices) for i, head in enumerate(signatures)]
 
 
 def _shapes(output: Nest) -> str:

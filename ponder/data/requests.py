@@ -23,6 +23,8 @@ class RequestType(enum.Enum):
     MODEL_PREDICTION = enum.auto()
     AGENT_NETWORK = enum.auto()
 
+    __hash__ = object.__hash__  # An enum's own is Python code, and each request is filed by it.
+
 
 @dataclasses.dataclass(frozen=True)
 class Request:
@@ -53,6 +55,14 @@ def as_request(yielded: Any) -> Request:
             "share a leading batch axis, such as observation[None]."
         )
     return request
+
+
+def type_and_content(yielded: Any) -> tuple[RequestType, Nest]:
+    """Give the fields of `as_request(yielded)`, without making one for a bare array."""
+    if type(yielded) is np.ndarray and yielded.ndim:
+        return RequestType.AGENT_PREDICTION, yielded
+    request = as_request(yielded)
+    return request.type, request.content
 
 
 def _is_batch(content: Nest) -> bool:
@@ -103,11 +113,11 @@ def gather(coroutines: Sequence[Coroutine[T]]) -> Coroutine[list[T]]:
             asked: dict[RequestType, dict[int, Nest]] = {}
             for index, answer in answers.items():
                 try:
-                    request = as_request(coroutines[index].send(answer))
+                    kind, content = type_and_content(coroutines[index].send(answer))
                 except StopIteration as stop:
                     results[index] = stop.value
                 else:
-                    asked.setdefault(request.type, {})[index] = request.content
+                    asked.setdefault(kind, {})[index] = content
             answers = {}
             for kind, contents in asked.items():
                 if kind is RequestType.AGENT_NETWORK:
@@ -137,9 +147,9 @@ def result_of(coroutine: Coroutine[T], network: Any = None, model_network: Any =
     with contextlib.closing(coroutine):
         while True:
             try:
-                request = as_request(coroutine.send(answer))
+                kind, content = type_and_content(coroutine.send(answer))
             except StopIteration as stop:
                 return stop.value
-            if (asked := networks.get(request.type)) is None:
-                raise PonderError(f"There is nothing to answer a request for {request.type.name}.")
-            answer = asked.predict(request.content)
+            if (asked := networks.get(kind)) is None:
+                raise PonderError(f"There is nothing to answer a request for {kind.name}.")
+            answer = asked.predict(content)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ponder._jit import inlined, kernel
+from ponder._jit import IS_DISABLED, FirstUnchecked, inlined, kernel
 from ponder.models.base import TERMINATED, Floats, Ints, Seeds
 from ponder.planners.tree.forest import NONE, Forest, Tree, tree_at
 from ponder.planners.tree.phases import Phases, rate_node, record_step
@@ -17,6 +17,27 @@ from ponder.streams import new_seed
 # The rows of a [N_JOB_FIELDS, max_jobs] array of model steps to take. A slot numbers a node
 # across the forest.
 TREE, DESCENT, DEPTH, SLOT, ACTION_SEED, ACTION, EDGE = range(N_JOB_FIELDS := 7)
+
+
+class Jobs(NamedTuple):
+    """Views of n columns of that array, from `first` on, and of their seeds. Each is [n]."""
+
+    first: int
+    trees: Ints
+    depths: Ints
+    slots: Ints
+    action_seeds: Ints
+    numbers: Ints
+    seeds: Seeds
+
+
+def cut_jobs(jobs: Ints, seeds: Seeds, size: int, n_jobs: int) -> list[Jobs]:
+    """View the first `n_jobs` jobs in batches of at most `size`."""
+    rows = [*(jobs[row] for row in (TREE, DEPTH, SLOT, ACTION_SEED, ACTION)), seeds]
+    return [
+        Jobs(first, *(row[first : min(first + size, n_jobs)] for row in rows))
+        for first in range(0, n_jobs, size)
+    ]
 
 
 class Kernels(NamedTuple):
@@ -68,7 +89,9 @@ def kernels_for(phases: Phases, layout: np.dtype[Any]) -> Kernels:
             end_move(tree_at(forest, trees[row], 0), choices, row)
 
     functions = _place_roots, prepare, advance, _link, _store_ratings, decide
-    return Kernels._make(kernel(function, layout) for function in functions)
+    kernels = [kernel(function, layout) for function in functions]
+    # The layout decides the type of a forest.
+    return Kernels._make(kernels if IS_DISABLED else map(FirstUnchecked, kernels))
 
 
 @inlined

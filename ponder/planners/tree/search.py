@@ -15,21 +15,13 @@ import numpy as np
 from ponder._capabilities import obstacle_to
 from ponder.data.outputs import read_output
 from ponder.data.requests import Coroutine
-from ponder.data.signatures import TensorSignature
+from ponder.data.signatures import VALUE, TensorSignature, logits_signature
 from ponder.errors import PonderError
 from ponder.models.base import Floats, Ints, Model, Positions, Seeds, max_batch_size
 from ponder.planners.base import Decisions, PassContext, Search
 from ponder.planners.determinism import DeterminismCheck
 from ponder.planners.tree.algorithm import compile_error, compiled_phases
-from ponder.planners.tree.batches import (
-    ACTION,
-    ACTION_SEED,
-    DEPTH,
-    N_JOB_FIELDS,
-    SLOT,
-    TREE,
-    kernels_for,
-)
+from ponder.planners.tree.batches import N_JOB_FIELDS, cut_jobs, kernels_for
 from ponder.planners.tree.options import TreeOptions
 from ponder.planners.tree.store import Choices, TreeStore
 from ponder.planners.tree.view import TreeView
@@ -73,57 +65,56 @@ class TreeSearch(Search):
         return self._decisions(choices, int(forest.headers["total_depth"][trees].sum()))
 
     def _run_passes(self, trees: Ints, states: Any) -> Coroutine[None]:
-        forest, edges, size = self.store.forest, self.store.edges, max_batch_size(self.model)
+        forest, edges, kernels = self.store.forest, self.store.edges, self._kernels
+        size, n_cut, batches = max_batch_size(self.model), 0, []
         # Back up the passes that are done, and select until each tree needs the model.
-        while n_jobs := self._kernels.advance(forest, trees, self._jobs, self._seeds):
-            for first in range(0, n_jobs, size):
-                stop = min(first + size, n_jobs)
-                jobs, seeds = self._jobs[:, first:stop], self._seeds[first:stop]
-
+        while n_jobs := kernels.advance(forest, trees, self._jobs, self._seeds):
+            if n_jobs != n_cut:  # Otherwise the last round's views show this one's jobs.
+                n_cut, batches = n_jobs, cut_jobs(self._jobs, self._seeds, size, n_jobs)
+            for first, owners, depths, slots, action_seeds, numbers, seeds in batches:
                 # Step the model.
-                slots, actions = jobs[SLOT], edges.actions(jobs[ACTION_SEED], jobs[ACTION])
-                step = jobs[TREE], jobs[DEPTH], states.take(slots, axis=0), actions, seeds
+                actions = edges.actions(action_seeds, numbers)
+                step = owners, depths, states.take(slots, 0), actions, seeds
                 reached = yield from self.model.step(*step, self._keyed)
                 if self._check:
                     yield from self._check.inspect(step, reached)
 
                 # Link the results to the trees, and keep the states of the new nodes.
                 results = edges.masks(reached.masks), *reached[5:]
-                n_leaves, n_ends = self._kernels.link(
+                n_leaves, n_ends = kernels.link(
                     forest, self._jobs, first, seeds, self._leaves, results
                 )
-                new = slice(None) if n_leaves + n_ends == len(slots) else slots >= 0
-                states[slots[new]] = reached.states[new]
+                if n_leaves + n_ends == len(slots):
+                    states[slots] = reached.states
+                else:
+                    states[slots[slots >= 0]] = reached.states[slots >= 0]
 
                 # Rate the new leaves.
-                if n_leaves:
-                    if n_leaves < len(slots):
-                        reached = reached.take(self._leaves[0, :n_leaves])
-                    yield from self._rate(reached, self._leaves[1, :n_leaves], seeds[:n_leaves])
+                if n_leaves == len(slots):
+                    yield from self._rate(reached, self._leaves[1, :n_leaves], seeds)
+                elif n_leaves:
+                    rows, nodes = self._leaves[:, :n_leaves]
+                    yield from self._rate(reached.take(rows), nodes, seeds[:n_leaves])
 
     def _rate(self, leaves: Positions, nodes: Ints, seeds: Seeds) -> Coroutine[None]:
-        rater, n_actions, discount = self.options.rater, self.store.edges.n, self.options.discount
-        values, qualities, logits = yield from rater.rate(
-            leaves, self.model, float(discount), seeds
-        )
+        rater, discount, nothing = self.options.rater, float(self.options.discount), self._nothing
+        values, qualities, logits = yield from rater.rate(leaves, self.model, discount, seeds)
         if values is None and qualities is None:
             raise PonderError(f"{type(rater).__name__} gave no values or qualities.")
-        self._kernels.store_ratings(
-            self.store.forest,
-            leaves.env_indices,
-            nodes,
-            self._read(values if values is None else values.reshape(-1, 1), 1, leaves),
-            self._read(qualities, n_actions, leaves),
-            self._read(logits, n_actions, leaves, logits=True),
-        )
+        values = nothing if values is None else values.reshape(-1, 1)
+        qualities = nothing if qualities is None else qualities
+        logits = nothing if logits is None else logits
+        if self._checks_ratings:
+            values = self._read(values, VALUE, leaves)
+            qualities = self._read(qualities, TensorSignature((self.store.edges.n,)), leaves)
+            logits = self._read(logits, logits_signature(self.store.edges.n), leaves)
+        forest, trees = self.store.forest, leaves.env_indices
+        self._kernels.store_ratings(forest, trees, nodes, values, qualities, logits)
 
-    def _read(
-        self, rated: Floats | None, size: int, leaves: Positions, logits: bool = False
-    ) -> Floats:
-        if rated is None or not self._checks_ratings:
-            return self._nothing if rated is None else rated
-        signature, name = TensorSignature((size,), logits=logits), type(self.options.rater).__name__
-        return read_output(rated, signature, leaves.env_indices, name)
+    def _read(self, rated: Floats, signature: TensorSignature, leaves: Positions) -> Floats:
+        if rated is self._nothing:
+            return rated
+        return read_output(rated, signature, leaves.env_indices, type(self.options.rater).__name__)
 
     def _place_roots(self, roots: Positions, states: Any) -> Coroutine[None]:
         store, trees, (spare, moves) = self.store, roots.env_indices, self._spares
