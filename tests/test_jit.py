@@ -1,3 +1,4 @@
+import copy
 import sys
 import types
 
@@ -8,7 +9,8 @@ from numba.core.registry import cpu_target
 from numba.core.typing import templates
 
 from ponder import streams
-from ponder._jit import kernel
+from ponder._jit import FirstUnchecked, kernel
+from ponder._jit.hints import rarely
 from ponder._jit.reach import _extensions, digest
 from ponder._notice import NOTICE
 from tests.helpers import run_python
@@ -224,3 +226,17 @@ def test_the_cache_survives_a_renamed_module(tmp_path):
     assert run_python("main.py", "old") == "2\n"
     module.rename("new.py")
     assert run_python("main.py", "new") == "2\n"
+
+
+def _add_rare(total, entries):
+    for entry in entries:
+        if rarely(entry):
+            total[0] += entry
+
+
+def test_a_kernel_that_trusts_its_first_argument_still_tells_the_others_apart():
+    add, total = FirstUnchecked(kernel(_add_rare)), np.zeros(1)
+    add(total, np.array([0, 1, 2]))
+    add(total, np.array([0.5, 9, 0, 9])[::2])
+    copy.deepcopy(add)(total, np.array([4]))
+    assert total[0] == 7.5

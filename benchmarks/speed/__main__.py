@@ -7,6 +7,8 @@ from benchmarks.speed import algorithms, beside_mctx, beside_openspiel, scale, s
 PARTS = {
     "cartpole": beside_mctx.untrained_network,
     "trained": beside_mctx.trained_network,
+    "defaults": beside_mctx.default_settings,
+    "loop": beside_mctx.python_loop,
     "connect_four": beside_openspiel.connect_four,
     "algorithms": algorithms.users_algorithms,
     "threads": scale.threads,

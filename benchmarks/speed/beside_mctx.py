@@ -7,29 +7,32 @@ same weights, and searches from the states of such episodes.
 import functools
 import itertools
 import tempfile
+import time
 import timeit
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from statistics import geometric_mean, median
 
 import numpy as np
 
-from benchmarks.common import on_one_core, print_table, trained
-from benchmarks.speed.turns import HEADER, PEERS, Turns, take_turns
+from benchmarks.common import on_one_core, print_table, trained, with_spread
+from benchmarks.speed.turns import HEADER, PEERS, SECONDS_A_TURN, Turns, take_turns
 from ponder.agents import GumbelMCTSAgent, StochasticMCTSAgent
 from ponder.batch_steppers import LocalBatchStepper
 from ponder.envs import CartPole
 from ponder.networks import KerasNetwork
 from ponder.planners import PolicyValueNewLeafRater
+from ponder.testing import run_with_network
 
-# By mctx's names for them.
+DEFAULT_PUCT = functools.partial(StochasticMCTSAgent, new_leaf_rater_class=PolicyValueNewLeafRater)
+# Each agent, and mctx's name for its search.
 AGENTS = {
-    "muzero": functools.partial(
-        StochasticMCTSAgent, new_leaf_rater_class=PolicyValueNewLeafRater, reuse_subtree=False
-    ),
-    "gumbel": GumbelMCTSAgent,
+    "PUCT": (functools.partial(DEFAULT_PUCT, reuse_subtree=False), "muzero"),
+    "Gumbel": (GumbelMCTSAgent, "gumbel"),
+    "PUCT with reuse": (DEFAULT_PUCT, "muzero"),
 }
+WITHOUT_REUSE = "PUCT", "Gumbel"
 CELLS = list(itertools.product((1, 64), (50, 200, 800)))
 N_ROOTS = 1024
 
@@ -37,21 +40,64 @@ N_ROOTS = 1024
 def untrained_network(arguments: Namespace) -> None:
     """CartPole on one core, with an untrained 4-64-64-3 network"""
     with on_one_core():
-        _print_tables(arguments, new_network(), 1.0, AGENTS, CELLS, "cpu")
+        _print_tables(arguments, new_network(), 1.0, WITHOUT_REUSE, CELLS, "cpu")
 
 
 def trained_network(arguments: Namespace) -> None:
     """The same with the network of cartpole_mcts, whose episodes last 500 steps"""
     network = trained_cartpole()
     with on_one_core():
-        _print_tables(arguments, network, 100.0, AGENTS, [(1, 50), (1, 800), (64, 50)], "cpu")
+        _print_tables(
+            arguments, network, 100.0, WITHOUT_REUSE, [(1, 50), (1, 800), (64, 50)], "cpu"
+        )
+
+
+def default_settings(arguments: Namespace) -> None:
+    """PUCT that keeps its subtree, with an untrained network and then with that of cartpole_mcts"""
+    networks, cells = [(new_network(), 1.0), (trained_cartpole(), 100.0)], [(1, 200), (64, 200)]
+    with on_one_core():
+        for network, value_scale in networks:
+            _print_tables(arguments, network, value_scale, ["PUCT with reuse"], cells, "cpu")
+
+
+def python_loop(arguments: Namespace) -> None:
+    """A pass of the loop in Python, for one tree of 50 passes with an untrained network"""
+    network, env, agent_class = new_network(), CartPole(), functools.partial(DEFAULT_PUCT, 50)
+    stepper = LocalBatchStepper(CartPole, agent_class, lambda: network, 1, seed=0, fuse=False)
+    agent = agent_class(seed=0)
+
+    def in_stepper() -> int:
+        stepper.run_episode_batch(None)
+        return stepper.stats.n_passes
+
+    def by_hand() -> int:
+        return 50 * len(run_with_network(agent.solve(env), network).transition_batch.action)
+
+    def microseconds(play: Callable[[], int]) -> float:
+        n_passes, start = 0, time.perf_counter()
+        while (seconds := time.perf_counter() - start) < SECONDS_A_TURN:
+            n_passes += play()
+        return 1e6 * seconds / n_passes
+
+    row = env.reset(seed=0)[0][None]
+    plays = {"a stepper with fuse=False": in_stepper, "by hand": by_hand}
+    with on_one_core():
+        for play in plays.values():
+            play()  # Compiles.
+        rows = [
+            [name, with_spread(microseconds(play) for _ in range(arguments.turns))]
+            for name, play in plays.items()
+        ]
+        alone = median(timeit.repeat(lambda: network.predict(row), number=100, repeat=20)) / 100
+    print_table(["driven", "µs a pass"], rows)
+    print(f"The network alone, on one row: {1e6 * alone:.1f} µs\n")
 
 
 def on_gpu(arguments: Namespace) -> None:
     """CartPole on a GPU, with an untrained network and then with that of cartpole_mcts"""
     cells = [(16_384, 50), (131_072, 50)]
-    _print_tables(arguments, new_network(), 1.0, ["muzero"], cells, "cuda")
-    _print_tables(arguments, trained_cartpole(), 100.0, ["muzero"], cells, "cuda")
+    _print_tables(arguments, new_network(), 1.0, ["PUCT"], cells, "cuda")
+    _print_tables(arguments, trained_cartpole(), 100.0, ["PUCT"], cells, "cuda")
 
 
 def new_network() -> KerasNetwork:
@@ -71,13 +117,13 @@ def _print_tables(
     arguments: Namespace,
     network: KerasNetwork,
     value_scale: float,
-    policies: Sequence[str],
+    names: Sequence[str],
     cells: Sequence[tuple[int, int]],
     device: str,
 ) -> None:
-    def rows(policy: str, ratios: list[float]) -> Iterator[list[str]]:
+    def rows(name: str, ratios: list[float]) -> Iterator[list[str]]:
         for n_trees, n_passes in cells:
-            turns = _compare(arguments, network, value_scale, policy, n_trees, n_passes, device)
+            turns = _compare(arguments, network, value_scale, name, n_trees, n_passes, device)
             rows_a_pass = turns.total.network_rows / turns.total.n_passes
             share = median(turns.rates) * rows_a_pass / _ceiling(network)
             ratios.append(median(turns.ratios))
@@ -89,11 +135,10 @@ def _print_tables(
                 f"{share:.0%}" if device == "cpu" else "",
             ]
 
-    for policy in policies:
+    for name in names:
         ratios: list[float] = []
-        name = "PUCT" if policy == "muzero" else "Gumbel"
         header = [f"{name}, trees × passes", *HEADER, "rows a pass", "by rows", "of the ceiling"]
-        print_table(header, rows(policy, ratios))
+        print_table(header, rows(name, ratios))
         print(f"Geometric mean of the ratios: {geometric_mean(ratios):.1f}×\n")
     print(f"The network alone, on one core: {_ceiling(network) / 1000:,.0f} k rows/s\n")
 
@@ -102,12 +147,13 @@ def _compare(
     arguments: Namespace,
     network: KerasNetwork,
     value_scale: float,
-    policy: str,
+    name: str,
     n_trees: int,
     n_passes: int,
     device: str,
 ) -> Turns:
-    agent_class = functools.partial(AGENTS[policy], n_passes)
+    make_agent, policy = AGENTS[name]
+    agent_class = functools.partial(make_agent, n_passes)
     stepper = LocalBatchStepper(
         CartPole, agent_class, lambda: network, n_trees, seed=0, n_threads=1, device=device
     )

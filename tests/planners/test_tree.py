@@ -129,6 +129,34 @@ def test_a_small_forest_stays_consistent_over_an_episode(name, n_passes, spare, 
         observation, *_ = env.step(action)
 
 
+@pytest.mark.parametrize(("name", "note"), [("policy_value", "_u_lead"), ("gumbel", "_lagging")])
+@given(seed=st.integers(0, 10**6), unit=st.sampled_from([0, 1e-9, 1, 1e6]), noisy=st.booleans())
+def test_choices_prepared_in_the_backup_are_those_of_the_formulas(name, note, seed, unit, noisy):
+    rng = np.random.default_rng(seed)
+    # Few distinct numbers, so that there are ties, and priors from even to very sharp.
+    rewards, values = unit * rng.integers(2, size=(97, 2)), unit * rng.integers(4, size=(97, 1))
+    logits = rng.choice([0, 1, 5]) * rng.integers(-2, 3, size=(97, 2))
+
+    def rule(state, action, rng):
+        return (3 * state + action + noisy * rng.integers(2)) % 97, rewards[state, action], False
+
+    def search(prepares):
+        env, agent = World(rule), PLANNERS[name](60, seed=seed)
+        observation = begin(agent, env)
+        forest = agent._group.search.store.forest
+        forest.settings["backup_sees_all"] = prepares
+        network = FunctionNetwork(lambda states: (values[states], logits[states]))
+        drive(agent.act(observation), agent, env, network)
+        return forest
+
+    quick, plain = search(True), search(False)
+    assert not plain.nodes[note].any()
+    assert quick.nodes[note].any() or not unit
+    assert quick.streams == plain.streams
+    for field in ("visits", "quality", "first_outcome"):
+        assert (quick.edges[field] == plain.edges[field]).all()
+
+
 def test_last_tree_is_a_copy():
     env, agent = CartPole(), StochasticMCTSAgent(10, seed=0)
     assert agent.last_tree is None

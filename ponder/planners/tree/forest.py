@@ -2,7 +2,8 @@
 
 A node owns a range of edges, one for each legal action. An edge owns a linked list
 of outcomes, one for each state that the action was seen to lead to. In graph mode,
-several outcomes may share a child. An algorithm adds its own fields to nodes and edges.
+several outcomes may share a child. Otherwise the root is node 0, and outcome i leads to node i + 1.
+An algorithm adds its own fields to nodes and edges.
 
 A search that steps every action of a node would hold actions² edges for each such expansion. So
 among many actions it has `lazy_edges`: a node gets its edges only once a pass is to go through it.
@@ -288,7 +289,7 @@ def descend(tree: Tree, edge: int, outcome: int) -> None:
 def extend_path(tree: Tree, edge: int, outcome: int) -> int:
     """Descend with no check, and return the index of the node that is reached."""
     descent, reached = tree.descent, tree.outcomes[unsigned(outcome)]
-    # A tree gains a node with each outcome, so a descent need not wait for `reached` to load.
+    # In a tree the child is known already, so a descent need not wait for `reached` to load.
     depth, child = unsigned(descent.depth), unsigned(outcome) + 1
     if rarely(tree.settings.graph_mode):
         child = unsigned(reached.child)
