@@ -45,11 +45,9 @@ def untrained_network(arguments: Namespace) -> None:
 
 def trained_network(arguments: Namespace) -> None:
     """The same with the network of cartpole_mcts, whose episodes last 500 steps"""
-    network = trained_cartpole()
+    network, cells = trained_cartpole(), [(1, 50), (1, 800), (64, 50)]
     with on_one_core():
-        _print_tables(
-            arguments, network, 100.0, WITHOUT_REUSE, [(1, 50), (1, 800), (64, 50)], "cpu"
-        )
+        _print_tables(arguments, network, 100.0, WITHOUT_REUSE, cells, "cpu")
 
 
 def default_settings(arguments: Namespace) -> None:

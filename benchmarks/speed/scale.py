@@ -111,7 +111,7 @@ def around_the_kernel(arguments: Namespace) -> None:
 
 @functools.cache
 def _stepper(n_threads: int) -> LocalBatchStepper:
-    agent_class = functools.partial(AGENTS["muzero"], 200)
+    agent_class = functools.partial(AGENTS["PUCT"][0], 200)
     return LocalBatchStepper(CartPole, agent_class, new_network, 64, seed=0, n_threads=n_threads)
 
 

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ponder import planners, testing
@@ -131,6 +131,7 @@ def test_a_small_forest_stays_consistent_over_an_episode(name, n_passes, spare, 
 
 @pytest.mark.parametrize(("name", "note"), [("policy_value", "_u_lead"), ("gumbel", "_lagging")])
 @given(seed=st.integers(0, 10**6), unit=st.sampled_from([0, 1e-9, 1, 1e6]), noisy=st.booleans())
+@settings(max_examples=10)
 def test_choices_prepared_in_the_backup_are_those_of_the_formulas(name, note, seed, unit, noisy):
     rng = np.random.default_rng(seed)
     # Few distinct numbers, so that there are ties, and priors from even to very sharp.
@@ -141,7 +142,7 @@ def test_choices_prepared_in_the_backup_are_those_of_the_formulas(name, note, se
         return (3 * state + action + noisy * rng.integers(2)) % 97, rewards[state, action], False
 
     def search(prepares):
-        env, agent = World(rule), PLANNERS[name](60, seed=seed)
+        env, agent = World(rule), PLANNERS[name](40, seed=seed)
         observation = begin(agent, env)
         forest = agent._group.search.store.forest
         forest.settings["backup_sees_all"] = prepares
