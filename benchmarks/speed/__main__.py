@@ -16,6 +16,8 @@ PARTS = {
     "trained": beside_mctx.trained_network,
     "towers": networks.towers,
     "muzero": networks.muzero,
+    "defaults": beside_mctx.default_settings,
+    "loop": beside_mctx.python_loop,
     "connect_four": beside_openspiel.connect_four,
     "algorithms": algorithms.users_algorithms,
     "threads": scale.threads,

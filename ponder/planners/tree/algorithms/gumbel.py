@@ -12,11 +12,20 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from ponder._jit import inlined
+from ponder._jit.hints import rarely
 from ponder.errors import require_count, require_range
 from ponder.models.base import Floats
 from ponder.planners.tree.algorithm import Algorithm
 from ponder.planners.tree.defaults import beats, open_edges
-from ponder.planners.tree.forest import NONE, Record, Tree, edge_range, is_above
+from ponder.planners.tree.forest import (
+    NONE,
+    Record,
+    Tree,
+    edge_pair,
+    edge_range,
+    is_above,
+    unsigned,
+)
 from ponder.streams import uniform
 
 _LEAST_PRIOR = 1e-38  # Keeps the logit of an action with no mass finite.
@@ -31,9 +40,10 @@ class Gumbel(Algorithm):
     visit_offset: float
     quality_scale: float
 
+    node_statistics: ClassVar = {"_lagging": np.int8}  # 1 + the next edge's rank, or 0 if unknown.
     edge_statistics: ClassVar = {
         "gumbel": np.float32,  # At the root.
-        "weight": np.float64,  # Below it: in proportion to the latest improved policy.
+        "weight": np.float64,  # Below it: scratch space for the improved policy.
     }
 
     def __post_init__(self) -> None:
@@ -56,30 +66,20 @@ class Gumbel(Algorithm):
     @inlined
     def choose(tree: Tree, node: Record, params: Record) -> int:
         """Halve at the root. Below it, take the action whose visits most lag the policy."""
-        n_begun = node.visits
-        for index in edge_range(node):
-            n_begun += tree.edges[index].pending
-        if tree.descent.depth == 0:
+        if rarely(tree.descent.depth == 0):
             n_considered = min(params.max_considered_actions, node.n_edges)
-            due = _visits_due(n_considered, tree.settings.n_passes, n_begun - 1)
+            due = _visits_due(n_considered, tree.settings.n_passes, _n_begun(tree, node) - 1)
             return _best_at_root(tree, node, due, params)
-        completion, choices = _complete(tree, node, params), open_edges(tree, node)
-        # The improved policy is proportional to prior × exp(σ), which needs no logarithm.
-        top, total = -math.inf, 0.0
-        for index in choices:
-            top = max(top, _sigma(tree.edges[index], completion))
-        for index in choices:
-            edge = tree.edges[index]
-            gap = _sigma(edge, completion) - top
-            edge.weight = _prior(edge) * (math.exp(gap) if gap else 1.0)
-            total += edge.weight
-        best, best_score, n_ties = NONE, -math.inf, 0
-        for index in choices:
-            score = tree.edges[index].weight * n_begun - _visits(tree.edges[index]) * total
-            wins, n_ties = beats(tree, score, best_score, n_ties)
-            if wins:
-                best, best_score = index, score
-        return best
+        if rarely(node._lagging == 0):
+            return _most_lagging(tree, node, params)
+        return node.first_edge + node._lagging - 1
+
+    @staticmethod
+    @inlined
+    def update(tree: Tree, node: Record, edge: Record, return_: float, params: Record) -> None:
+        """Two actions make deep trees, so choose between them here, where the levels overlap."""
+        if node.n_edges == 2 and tree.settings.backup_sees_all:
+            node._lagging = _clearly_lagging(tree, node, params)
 
     @staticmethod
     @inlined
@@ -126,12 +126,17 @@ def _complete(tree: Tree, node: Record, params: Record) -> _Completion:
             low, high = min(low, edge.quality), max(high, edge.quality)
             most_visits = max(most_visits, edge.visits)
     filler = node.rating
-    if mass:
-        filler = (filler + (node.visits - 1) * total / mass) / node.visits
     if not all_known:
+        if mass:
+            filler = (filler + (node.visits - 1) * total / mass) / node.visits
         low, high = min(low, filler), max(high, filler)
-    scale = params.quality_scale * (params.visit_offset + most_visits)
-    return _Completion(filler, low, scale / (high - low) if is_above(high, low) else 0.0)
+    gain = _scale(most_visits, params) / (high - low) if is_above(high, low) else 0.0
+    return _Completion(filler, low, gain)
+
+
+@inlined
+def _scale(most_visits: int, params: Record) -> float:
+    return params.quality_scale * (params.visit_offset + most_visits)
 
 
 @inlined
@@ -166,6 +171,61 @@ def _log_total(tree: Tree, choices: range, completion: _Completion) -> float:
 def _visits(edge: Record) -> int:
     """Passes that are still waiting count, so that the next goes elsewhere."""
     return edge.visits + edge.pending
+
+
+@inlined
+def _n_begun(tree: Tree, node: Record) -> int:
+    count = node.visits
+    for index in edge_range(node):
+        count += tree.edges[index].pending
+    return count
+
+
+@inlined
+def _most_lagging(tree: Tree, node: Record, params: Record) -> int:
+    """The edge with the highest π′(a) − visits(a) / (1 + Σ visits)."""
+    completion, choices = _complete(tree, node, params), open_edges(tree, node)
+    # The improved policy is proportional to prior × exp(σ), which needs no logarithm.
+    top, total = -math.inf, 0.0
+    for index in choices:
+        top = max(top, _sigma(tree.edges[index], completion))
+    last_gap, factor = 0.0, 1.0  # Untried actions share theirs.
+    for index in choices:
+        edge = tree.edges[index]
+        gap = _sigma(edge, completion) - top
+        if gap and gap != last_gap:
+            last_gap, factor = gap, math.exp(gap)
+        edge.weight = _prior(edge) * (factor if gap else 1.0)
+        total += edge.weight
+    best, best_score, n_ties, n_begun = NONE, -math.inf, 0, _n_begun(tree, node)
+    for index in choices:
+        score = tree.edges[index].weight * n_begun - _visits(tree.edges[index]) * total
+        wins, n_ties = beats(tree, score, best_score, n_ties)
+        if wins:
+            best, best_score = index, score
+    return best
+
+
+@inlined
+def _clearly_lagging(tree: Tree, node: Record, params: Record) -> int:
+    """Return 1 or 2 if `_most_lagging` is certain to give that edge of two, and else 0.
+
+    Two qualities normalise to 0 and 1, so the better action has the whole scale for its σ, and
+    π′ gives it odds of at least prior × exp(σ). With n visits, it lags the more if its odds are
+    above 2n + 1. The margins leave all that rounding could change to `_most_lagging`.
+    """
+    a, b = edge_pair(tree, node)
+    # An untried edge's quality is the other's, moved 1 / node.visits of the way to the rating.
+    quality = a.quality if a.has_quality else node.rating
+    lead = quality - (b.quality if b.has_quality else node.rating)
+    if rarely(abs(lead) <= 1e-11 * node.visits * (abs(quality) + 1e-190)):
+        return 0
+    rank = np.int64(lead < 0)
+    better = tree.edges[unsigned(node.first_edge) + rank]
+    growth = 1 + _scale(better.visits, params) / 16
+    for _ in range(4):  # (1 + σ / 16)¹⁶ ≤ exp(σ)
+        growth *= growth
+    return (1 + rank) * (better.prior * growth > 2.0 * better.visits + 2.0)
 
 
 @inlined

@@ -20,15 +20,16 @@ import gin
 import numpy as np
 
 from ponder._jit import inlined
+from ponder._jit.hints import rarely
 from ponder.errors import PonderError, require_flag, require_range
 from ponder.models.base import TERMINATED, Floats
 from ponder.planners.selection import SelectionRule, compiled_rule, puct
 from ponder.planners.tree.algorithm import Algorithm
 from ponder.planners.tree.defaults import (
     NAN_SCORE,
+    backup_with,
     beats,
     make_certain,
-    mean_backup,
     open_edges,
     refresh,
     stale_edges,
@@ -37,6 +38,7 @@ from ponder.planners.tree.forest import (
     NONE,
     Record,
     Tree,
+    edge_pair,
     edge_range,
     has_no_action,
     path_end,
@@ -60,7 +62,7 @@ class PUCT(Algorithm):
     temperature: float = 0.0
     selection_rule: SelectionRule = puct
 
-    node_statistics: ClassVar = {"proven": np.bool_}
+    node_statistics: ClassVar = {"proven": np.bool_, "_q_lead": np.float64, "_u_lead": np.float64}
     edge_statistics: ClassVar = {"proven": np.bool_, "noisy_prior": np.float32}
     plays_games: ClassVar = True
 
@@ -100,7 +102,7 @@ class PUCT(Algorithm):
         if tree.settings.is_game:
             _proving_backup(tree)
         else:
-            mean_backup(tree, params)
+            _mean_backup(tree, params)
 
     @staticmethod
     @inlined
@@ -126,41 +128,66 @@ class PUCT(Algorithm):
 
 @functools.cache
 def _choose_by(rule: SelectionRule) -> Callable[..., int]:
+    is_puct = rule is compiled_rule(puct)
+
     @inlined
     def choose(tree: Tree, node: Record, params: Record) -> int:
-        if node.proven:
+        if is_puct and not rarely(tree.descent.depth == 0):
+            lead = node._q_lead * tree.header.scale + node._u_lead
+            if abs(lead) > 1e-9 * (1 + params.exploration_weight):  # More than rounding explains.
+                return node.first_edge + (lead < 0)
+        if rarely(node.proven):
             return NONE
         low, scale, at_root = tree.header.low, tree.header.scale, tree.descent.depth == 0
         choices, parent_visits = open_edges(tree, node), node.visits
         # The open edges get all of the prior.
-        share = node.n_edges / len(choices) if tree.settings.widening_scale else 1.0
+        share = node.n_edges / len(choices) if rarely(tree.settings.widening_scale > 0) else 1.0
         untried = 1.0
-        if scale and not params.optimistic:
+        if rarely(not params.optimistic) and scale:
             untried = min(max((node.value - low) * scale, 0.0), 1.0)
         best, best_score, best_quality, n_ties = NONE, -math.inf, 0.0, 0
         for index in choices:
             edge = tree.edges[index]
-            if edge.proven:
+            if rarely(edge.proven):
                 continue
             quality = (edge.quality - low) * scale if edge.has_quality else untried
             visits = edge.visits + edge.pending
-            if edge.pending:  # Virtual loss: until they are back, they count as the worst.
+            if rarely(edge.pending):  # Virtual loss: until they are back, they count as the worst.
                 quality *= edge.visits / visits
             prior = (edge.noisy_prior if at_root else edge.prior) * share
             score = rule(quality, prior, visits, parent_visits, params.exploration_weight)
             if score > best_score:
                 best, best_score, best_quality, n_ties = index, score, quality, 1
-            elif score == best_score:
+            elif rarely(not score < best_score):
+                if math.isnan(score):
+                    raise PonderError(NAN_SCORE)
                 # Of the actions that must be tried, the best rated goes first.
                 rival = best_quality if score == math.inf else quality
                 wins, n_ties = beats(tree, quality, rival, n_ties)
                 if wins:
                     best, best_quality = index, quality
-            elif math.isnan(score):
-                raise PonderError(NAN_SCORE)
         return best
 
     return choose
+
+
+@inlined
+def _note_leads(tree: Tree, node: Record, edge: Record, return_: float, params: Record) -> None:
+    """Note how far the first of two edges leads the second, in each term of Q + U.
+
+    Two actions make deep trees, and a descent would wait at every level for a root and a division.
+    Here the levels overlap. Where the leads stay 0, `choose` scores the edges itself.
+    """
+    if node.n_edges == 2 and tree.settings.backup_sees_all:
+        a, b = edge_pair(tree, node)
+        if a.has_quality & b.has_quality:
+            n_a, n_b = 1.0 + a.visits, 1.0 + b.visits
+            prior_lead = (a.prior * n_b - b.prior * n_a) / (n_a * n_b)
+            node._q_lead = a.quality - b.quality
+            node._u_lead = params.exploration_weight * math.sqrt(node.visits) * prior_lead
+
+
+_mean_backup = backup_with(_note_leads)
 
 
 @inlined
