@@ -33,7 +33,7 @@ class Jobs(NamedTuple):
 
 def cut_jobs(jobs: Ints, seeds: Seeds, size: int, n_jobs: int) -> list[Jobs]:
     """View the first `n_jobs` jobs in batches of at most `size`."""
-    rows = [*(jobs[row] for row in (TREE, DEPTH, SLOT, ACTION_SEED, ACTION)), seeds]
+    rows: list[Any] = [*(jobs[row] for row in (TREE, DEPTH, SLOT, ACTION_SEED, ACTION)), seeds]
     return [
         Jobs(first, *(row[first : min(first + size, n_jobs)] for row in rows))
         for first in range(0, n_jobs, size)
