@@ -15,6 +15,7 @@ PARTS = {
     "cartpole": beside_mctx.untrained_network,
     "trained": beside_mctx.trained_network,
     "towers": networks.towers,
+    "convolutions": networks.convolutions,
     "muzero": networks.muzero,
     "defaults": beside_mctx.default_settings,
     "loop": beside_mctx.python_loop,

@@ -10,17 +10,26 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from statistics import median
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
-from benchmarks.common import on_one_core, print_table, with_spread
+from benchmarks.common import on_one_core, print_table, time_stepper, with_spread
 from benchmarks.speed.turns import PEERS, Turns, take_turns, their_rate
 from ponder.agents import StochasticMCTSAgent
 from ponder.batch_steppers import LocalBatchStepper
 from ponder.envs import CartPole, ConnectFour
 from ponder.models import LatentModel
-from ponder.networks import CategoricalNetwork, KerasNetwork, LatentNetwork, TorchNetwork, resnet
+from ponder.networks import (
+    CategoricalNetwork,
+    KerasNetwork,
+    LatentNetwork,
+    TorchNetwork,
+    convnet,
+    resnet,
+)
 from ponder.networks.inference.onnx_runtime import Session
+from ponder.networks.keras import to_dense
 from ponder.planners import PolicyValueNewLeafRater
 
 AGENT = functools.partial(
@@ -82,6 +91,35 @@ def muzero(arguments: Namespace) -> None:
 
     with on_one_core():
         print_table(["trees", *HEADER], map(row, (1, 64)))
+
+
+def convolutions(arguments: Namespace) -> None:
+    """Small convnets on Connect Four, unrolled into the dense kernel or in ONNX Runtime"""
+    agent_class, env = functools.partial(AGENT, 200, 1.0), ConnectFour()
+    signature = agent_class().network_signature(env.observation_space, env.action_space)
+    shipped = {"filters": (96,), "kernel_size": 4, "padding": "valid", "hidden_sizes": (128, 128)}
+    models = {"connect_four_alphazero's": shipped, "16 and 16 filters": {"filters": (16, 16)}}
+
+    def rate(settings: dict[str, Any], n_trees: int, limit: int) -> str:
+        with mock.patch.object(to_dense, "MAX_SPREAD_WEIGHTS", limit):
+            network = KerasNetwork(signature, functools.partial(convnet, **settings), seed=0)
+            params = network.params
+        factories = functools.partial(ConnectFour, 8), agent_class, network.clone
+        stepper = LocalBatchStepper(*factories, n_trees, seed=0, n_threads=1)
+        stepper.run_episode_batch(params, time_limit=1)  # Compiles.
+        stats = time_stepper(stepper, 3, params)
+        return f"{stats.n_passes / stats.seconds:,.0f}"
+
+    with on_one_core():
+        limits = to_dense.MAX_SPREAD_WEIGHTS, 0
+        print_table(
+            ["convnet", "trees", "unrolled, passes/s", "ONNX Runtime"],
+            (
+                [name, n_trees, *(rate(settings, n_trees, limit) for limit in limits)]
+                for name, settings in models.items()
+                for n_trees in (1, 64)
+            ),
+        )
 
 
 def _peer(
