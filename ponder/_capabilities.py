@@ -33,6 +33,8 @@ _METHODS = {
     "_takes_env_seed": ("solve",),
     # An algorithm negates a value where the mover changes.
     "plays_games": ("backup",),
+    # Only an algorithm's own backup changes a node, so that can work on the next choice there.
+    "_chooses_in_backup": ("prepare", "score", "choose", "select", "update", "backup", "decide"),
 }
 
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ponder import planners, testing
-from ponder.agents import DeterministicMCTSAgent, StochasticMCTSAgent
+from ponder.agents import DeterministicMCTSAgent, MCTSAgent, StochasticMCTSAgent
 from ponder.envs import CartPole
 from ponder.errors import PonderError
 from ponder.testing import TabularEnv
@@ -156,6 +156,23 @@ def test_choices_prepared_in_the_backup_are_those_of_the_formulas(name, note, se
     assert quick.streams == plain.streams
     for field in ("visits", "quality", "first_outcome"):
         assert (quick.edges[field] == plain.edges[field]).all()
+
+
+def test_a_subclass_that_may_edit_the_tree_gets_no_prepared_choices():
+    class Harmless(planners.PUCT):
+        pass
+
+    class Forgetful(planners.PUCT):
+        @staticmethod
+        def prepare(tree, params):
+            for edge in tree.edges:
+                edge.quality /= 2
+
+    def prepares(algorithm):
+        begin(agent := MCTSAgent(algorithm), CartPole())
+        return agent._group.search.store.settings.backup_sees_all
+
+    assert prepares(Harmless()) and not prepares(Forgetful())
 
 
 def test_last_tree_is_a_copy():

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ponder._capabilities import obstacle_to
 from ponder._jit import record
 from ponder.envs.layers import max_return_of
 from ponder.errors import PonderError, require_memory
@@ -55,7 +56,7 @@ class _Settings(NamedTuple):
     has_stages: bool  # Whether a graph is cut into stages, as `forest.key_at` describes.
     reuse_subtree: bool
     # Whether a pass finds a node as the last backup there left it: with no other pass under way,
-    # and no edge to open. Then a backup can work on the next choice.
+    # no edge to open, and no subclass's code. Then a backup can work on the next choice.
     backup_sees_all: bool
 
 
@@ -66,6 +67,7 @@ def _settings_for(options: TreeOptions, model: Model, n_actions: int) -> _Settin
     nodes_per_move = 1 + n_leaves * (width + lazy_edges)
     fears_cycles = model.is_game or (options.discount == 1 and not algorithm._is_safe_on_cycles)
     widening_scale = options.widening_scale * model.actions.is_continuous
+    has_other_writers = obstacle_to("_chooses_in_backup", algorithm)
     return _Settings(
         options.discount,
         max_return_of(model.envs[0]) if model.is_game else math.inf,
@@ -81,7 +83,7 @@ def _settings_for(options: TreeOptions, model: Model, n_actions: int) -> _Settin
         options.graph_mode,
         options.graph_mode and fears_cycles,
         options.reuse_subtree and not (options.graph_mode and model.is_game),
-        options.leaf_batch_size == 1 and not widening_scale,
+        options.leaf_batch_size == 1 and not (widening_scale or has_other_writers),
     )
 
 

@@ -45,6 +45,7 @@ class Gumbel(Algorithm):
         "gumbel": np.float32,  # At the root.
         "weight": np.float64,  # Below it: scratch space for the improved policy.
     }
+    _chooses_in_backup: ClassVar = True
 
     def __post_init__(self) -> None:
         require_count("max_considered_actions", self.max_considered_actions)

@@ -65,6 +65,7 @@ class PUCT(Algorithm):
     node_statistics: ClassVar = {"proven": np.bool_, "_q_lead": np.float64, "_u_lead": np.float64}
     edge_statistics: ClassVar = {"proven": np.bool_, "noisy_prior": np.float32}
     plays_games: ClassVar = True
+    _chooses_in_backup: ClassVar = True
 
     def __post_init__(self) -> None:
         require_range("exploration_weight", self.exploration_weight, 0)
