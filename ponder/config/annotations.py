@@ -55,6 +55,8 @@ def find_mismatch(key: Key, bindings: Mapping[Key, Any]) -> str | None:
             return None
         return f"{name} has no parameter {key.parameter!r}.{suggestion(key.parameter, parameters)}"
     parameter, value = parameters[key.parameter], _expanded(bindings[key], bindings)
+    if repr(value).startswith("@torch.optim.") and value.evaluate:
+        return f"{key} takes no parentheses after {repr(value)[:-2]}, since the network calls that."
     if key.parameter == "seed" and isinstance(value, int) and value < 0:
         return f"{key} must be at least 0, not {value}."
     annotation, parts = parameter.annotation, [value]

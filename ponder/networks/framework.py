@@ -214,13 +214,10 @@ class FrameworkNetwork(TrainableNetwork):
         """Declare how it predicts: see `ponder.networks.inference`."""
         predictor = self._translated()
         predictor.pack(self._weights)
-        dense, (_, graph, why_not_dense, why_not_onnx) = (
-            predictor.dense_model,
-            predictor.translation,
-        )
+        dense, found = predictor.dense_model, predictor.translation
         if dense and self._decoding:
             dense = dense.derive(self._decoding)
-        return Export(dense, why_not_dense, graph is not None, why_not_onnx)
+        return Export(dense, found.why_not_dense, found.graph is not None, found.why_not_onnx)
 
     def _in_place(self, row: np.ndarray) -> tuple[Callable[[], None], np.ndarray]:
         """As `Predictor.in_place`, with any bins decoded."""

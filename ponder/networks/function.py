@@ -10,7 +10,7 @@ import optree
 from ponder.data import NetworkSignature, nested
 from ponder.data.nested import Nest
 from ponder.errors import PonderError, require_callable, require_count
-from ponder.networks.base import Network
+from ponder.networks.base import Network, PathLike, load_arrays
 from ponder.networks.inference.cache import Arrays, RowCache
 
 
@@ -72,9 +72,19 @@ class FunctionNetwork(Network):
         outputs = self._cache.predict(batches, call) if self._cache else call(batches)
         return self._structure.unflatten(outputs)
 
+    def restore(self, path: PathLike) -> None:
+        if self._params is None and load_arrays(path):
+            raise PonderError(f"{path} holds params. Set params of the same nest before restoring.")
+        super().restore(path)
+
     def _count_repeats(self) -> int:
         return self._cache.n_repeats if self._cache else 0
 
 
 def _is_rows(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(x, int | float) for x in nested.leaves(value))
+    """Tell a list of numbers, or of like lists of them, from a list of outputs."""
+    if not (
+        isinstance(value, list) and all(isinstance(x, int | float) for x in nested.leaves(value))
+    ):
+        return False
+    return len({optree.tree_structure(row) for row in value}) <= 1

@@ -39,7 +39,7 @@ def held_by(model_fn: Any, kind: type) -> list[Any]:
     while isinstance(model_fn, functools.partial):
         values += [model_fn.args, model_fn.keywords]
         model_fn = model_fn.func
-    function = inspect.unwrap(model_fn)
+    function = inspect.unwrap(model_fn.__init__ if inspect.isclass(model_fn) else model_fn)
     values.append(getattr(getattr(function, "__self__", function), "__dict__", None))
     if code := getattr(function, "__code__", None):
         values += [function.__defaults__, *map(function.__globals__.get, code.co_names)]

@@ -80,7 +80,7 @@ def test_the_cache_is_bounded_in_bytes(monkeypatch):
 
 
 def test_text_is_passed_on_and_lists_of_numbers_are_arrays():
-    network = FunctionNetwork(lambda words: ([[len(w)] for w in words], [[0.5, 1]] * len(words)))
+    network = FunctionNetwork(lambda words: [[[len(w)] for w in words], [[0.5, 1]] * len(words)])
     values, logits = network.predict(np.array(["a", "abc"], object))
     assert values.tolist() == [[1], [3]] and logits.shape == (2, 2)
 

@@ -118,6 +118,18 @@ def test_attention_runs_there():
     assert network._export().runs_in_onnx
 
 
+def test_adapted_statistics_are_built_in_and_follow_the_params():
+    def adapted(k, x, rng=np.random.default_rng(0)):  # noqa: B008
+        (layer := k.Normalization()).adapt(rng.uniform(0, 10, (20, 6)))
+        return layer(x)
+
+    source, network = (KerasNetwork(PLAIN, between(adapted), seed=0) for _ in range(2))
+    network.predict(X)
+    network.params = list(source.params)
+    assert_close(network.predict(X), in_keras(source, X))
+    assert network._export().runs_in_onnx
+
+
 def test_bins_are_decoded():
     network = CategoricalNetwork(PLAIN, 5, 10.0, model_fn=NORMALISED, seed=0)
     assert_close(network.predict(X), [network._bins[0].decode(in_keras(network, X)[0])])

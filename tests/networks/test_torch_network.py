@@ -224,6 +224,45 @@ def test_predictions_follow_a_module_that_the_user_holds_and_a_clone_does_not():
     assert module.training
 
 
+@pytest.mark.parametrize(
+    "read",
+    [lambda m, x: x.log(), lambda m, x: m.table(x.long())[..., 0], lambda m, x: (x - 1).sqrt()],
+)
+def test_a_model_of_some_inputs_only_is_not_taken_for_one_that_never_draws(read):
+    def forward(m, x):
+        return m.own(functional.dropout(read(m, x), training=True))
+
+    model_fn = lambda _: Wired(forward, own=nn.Linear(4, 1), table=nn.Embedding(3, 1))  # noqa: E731
+    network = TorchNetwork(PLAIN, model_fn, seed=0)
+    assert len(np.unique(network.predict(np.full((20, 4), 2.0)))) > 1
+    assert not network._export().runs_in_onnx
+
+
+def test_a_clone_does_not_share_a_pretrained_trunk_and_a_frozen_part_stays_so(no_export):
+    class Pretrained:
+        trunk = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4).requires_grad_(False).eval())
+
+    network = TorchNetwork(PLAIN, lambda _: nn.Sequential(Pretrained.trunk, nn.Linear(4, 1)))
+    before, twin = network.params, network.clone()
+    twin.train([(X, Y)])
+    np.testing.assert_equal(list(network.params), list(before))
+    changed = [(new != old).any() for new, old in zip(twin.params, before, strict=True)]
+    assert changed == [True] * 2 + [False] * 2 + [True] * 2 + [False] * 3
+
+
+def test_numpys_numbers_in_a_schedule_are_saved_and_other_objects_are_refused_at_once():
+    schedule = partial(torch.optim.lr_scheduler.LambdaLR, lr_lambda=lambda n: np.cos(n / 9))
+    first, second = (TorchNetwork(PLAIN, seed=seed, schedule=schedule) for seed in (0, 1))
+    first.train([(X, Y)])
+    first.save("saved")
+    second.restore("saved")
+    assert first.train([(X, Y)] * 2) == second.train([(X, Y)] * 2)
+    schedule.keywords["lr_lambda"] = decay = partial(pow, 0.5)
+    decay.folder = Path()
+    with pytest.raises(PonderError, match="may hold only numbers"):
+        TorchNetwork(PLAIN, schedule=schedule).save("saved")
+
+
 def test_a_trace_that_misleads_is_reported(no_export):
     def forward(m, x):
         y = m.own(x)
@@ -261,6 +300,8 @@ def test_a_short_name_stays_kerass_and_is_refused_here():
         network = TorchNetwork(PLAIN, partial(mlp, hidden_sizes=(), head_initializer="zeros"))
         network.train([(X, np.ones((8, 1)))])
         assert network.params[1] == 1  # Half of the slope of (bias - 1)².
+    with pytest.raises(PonderError, match="takes no parentheses"):
+        Config.load([], ["TorchNetwork.optimizer = @torch.optim.SGD()"])
     gin.parse_config("TorchNetwork.optimizer = @SGD")
     with pytest.raises(PonderError, match=r"write @torch\.optim\.Adam"):
         TorchNetwork(PLAIN).predict(X)

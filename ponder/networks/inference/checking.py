@@ -65,13 +65,25 @@ def settings_of(layers: Iterable[Any]) -> tuple[Hashable, ...]:
 
 
 class Probe:
-    """A framework's outputs for some weights, on random inputs."""
+    """A framework's outputs for some weights, on random inputs.
+
+    Those are normal, or in [0, 1) for a model that takes logarithms or looks up indices.
+    """
 
     def __init__(self, model: FrameworkModel, weights: Arrays) -> None:
         rng, self._model, self.weights = np.random.default_rng(0), model, weights
-        self._inputs = [rng.standard_normal((N_PROBES, *x), np.float32) for x in model.input_shapes]
-        self._expected = model.predict_with(weights, self._inputs)
+        try:
+            self._draw(rng.standard_normal)
+        except Exception:
+            self._draw(rng.random)
         self.output_shapes = tuple(output.shape[1:] for output in self._expected)
+
+    def _draw(self, draw: Callable[..., Any]) -> None:
+        self._inputs = [draw((N_PROBES, *shape), np.float32) for shape in self._model.input_shapes]
+        self._expected = self._model.predict_with(self.weights, self._inputs)
+        has_nan = any(np.isnan(output).any() for output in self._expected)
+        if has_nan and all(np.isfinite(array).all() for array in self.weights):
+            raise ArithmeticError("it gives NaN, with which any export would agree.")
 
     def check(self, predict: Callable[[Arrays], Arrays]) -> None:
         """Raise unless `predict` gives the same, for the batch and for one row."""

@@ -38,6 +38,17 @@ def input_names(n_inputs: int, n_weights: int) -> list[str]:
     return [f"input_{i}" for i in range(n_inputs)] + [f"weight_{i}" for i in range(n_weights)]
 
 
+def make_constant(model: Any, values: dict[str, Any]) -> None:
+    """Turn those inputs of an ONNX model that have a value here into constants."""
+    import onnx
+
+    for given in [each for each in model.graph.input if each.name in values]:
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(given.type.tensor_type.elem_type)
+        array = np.asarray(values[given.name], dtype)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, given.name))
+        model.graph.input.remove(given)
+
+
 @contextlib.contextmanager
 def exporting() -> Iterator[None]:
     """Keep an exporter quiet, and off the process's settings. What it fails on is raised."""
@@ -65,14 +76,9 @@ class Session:
 
         runtime, model = _import_runtime(), onnx.load_from_string(graph.onnx)
         n_inputs = len(graph.input_shapes)
-        places = {name: at for at, name in enumerate(input_names(n_inputs, len(weights)))}
-        for given in list(model.graph.input):
-            if (index := places[given.name] - n_inputs) >= 0:
-                dtype = onnx.helper.tensor_dtype_to_np_dtype(given.type.tensor_type.elem_type)
-                array = np.asarray(weights[index], dtype)
-                model.graph.initializer.append(onnx.numpy_helper.from_array(array, given.name))
-                model.graph.input.remove(given)
-        self._inputs = [(given.name, places[given.name]) for given in model.graph.input]
+        names = input_names(n_inputs, len(weights))
+        make_constant(model, dict(zip(names[n_inputs:], weights, strict=True)))
+        self._inputs = [(given.name, names.index(given.name)) for given in model.graph.input]
         self._outputs = [made.name for made in model.graph.output]
         options = runtime.SessionOptions()
         options.intra_op_num_threads = min(default_thread_count(), n_cores())

@@ -42,6 +42,7 @@ class Translation(NamedTuple):
     graph: Graph | None = None
     why_not_dense: str | None = None
     why_not_onnx: str | None = None
+    is_cacheable: bool = False  # Whether a row's outputs were seen to follow from that row alone.
 
 
 class Predictor:
@@ -111,7 +112,7 @@ class Predictor:
     ) -> Arrays:
         """Map encoded inputs to outputs, where there is no `dense_model`."""
         graph = self.translation.graph
-        if self.is_short_lived or not len(inputs[0]) or self.translation.why_not_onnx == _DEPENDENT:
+        if self.is_short_lived or not (len(inputs[0]) and self.translation.is_cacheable):
             return model().predict(inputs)
         if graph is None:
             return self.cache.predict(inputs, model().predict)
@@ -155,26 +156,31 @@ class Predictor:
         why_not_dense = layout if isinstance(layout, str) else None
         try:
             probes = Probe(model, perturbed(weights)), Probe(model, weights)
-            if why_not_dense and not probes[0].rows_are_independent():
-                return Translation(None, None, why_not_dense, _DEPENDENT)
         except Exception as error:
-            reason = f"Let the model take any input, so that it can be checked: {_cause(error)}"
+            reason = (
+                f"Let the model take inputs in [0, 1), so that it can be checked: {_cause(error)}"
+            )
             return Translation(None, None, why_not_dense or reason, reason)
         try:
             if isinstance(layout, DenseLayout):
                 return self._checked(Translation(layout), probes)
         except Exception as error:
             why_not_dense = _warn("the dense kernel", error)
+        is_cacheable = False
         try:
+            if not (is_cacheable := probes[0].rows_are_independent()):
+                raise Unsupported(_DEPENDENT)
             if model.is_on_gpu:
                 raise Unsupported(f"None is needed: {model.framework} predicts on its GPU.")
             shapes = model.input_shapes, probes[0].output_shapes, tuple(w.shape for w in weights)
             with exporting():
                 graph = Graph(model.to_onnx(), *shapes)
-            return self._checked(Translation(None, graph, why_not_dense), probes)
+            return self._checked(Translation(None, graph, why_not_dense, None, True), probes)
         except Exception as error:
             report = _warn if isinstance(error, Mismatch) else _reason
-            return Translation(None, None, why_not_dense, report("ONNX Runtime", error))
+            return Translation(
+                None, None, why_not_dense, report("ONNX Runtime", error), is_cacheable
+            )
 
     def _still_agrees(self, model: FrameworkModel, weights: Arrays) -> bool:
         """Check the translation on new weights. A model that was refused stays so."""

@@ -8,7 +8,7 @@ import numpy as np
 from ponder.data import nested
 from ponder.networks.inference.checking import Unsupported, settings_of
 from ponder.networks.inference.dense import DenseLayout
-from ponder.networks.inference.onnx_runtime import OPSET, Arrays, input_names
+from ponder.networks.inference.onnx_runtime import OPSET, Arrays, input_names, make_constant
 from ponder.networks.keras.building import Statistics
 from ponder.networks.keras.importing import has_gpu, import_keras
 from ponder.networks.keras.to_dense import dense_layout
@@ -45,7 +45,11 @@ class KerasModel:
         names = input_names(n, len(weights))
         specs = [tf.TensorSpec(*form, name) for form, name in zip(forms, names, strict=True)]
         function = tf.function(lambda *given: self._call(given[n:], given[:n]), autograph=False)
-        return tf2onnx.convert.from_function(function, specs, OPSET)[0].SerializeToString()
+        model, _ = tf2onnx.convert.from_function(function, specs, OPSET)
+        # Tensors that a layer made beforehand, such as its statistics, come out as inputs.
+        captures = function.get_concrete_function(*specs).graph.captures
+        make_constant(model, {given.name: value for value, given in captures})
+        return model.SerializeToString()
 
     def settings(self) -> Hashable:
         return settings_of(self._model._flatten_layers()), *(self._statistics.seen or ())

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,6 +15,9 @@ from ponder.networks.encoding import keys_of
 from ponder.networks.framework import ModelFn
 from ponder.networks.model_fns import held_by, require_outputs
 from ponder.networks.torch.layers import TorchLayers
+
+# Every network's parameters, by id. A second one may be given the same, as in a pretrained trunk.
+_in_networks = weakref.WeakValueDictionary[int, Any]()
 
 
 class _ForTorch(NetworkSignature):
@@ -32,6 +36,13 @@ class FlatModule(torch.nn.Module):
         self.inner, self.device, self._signature = inner, device, signature
         self.input_shapes = tuple(tensor.shape for tensor in nested.leaves(signature.input))
         self._keys = keys_of(signature.output) if isinstance(signature.output, dict) else names
+        self._frozen = [part for part in inner.modules() if _is_frozen(part)]
+
+    def train(self, mode: bool = True) -> "FlatModule":
+        super().train(mode)
+        for part in self._frozen:  # Or its running statistics would go on changing.
+            part.eval()
+        return self
 
     def forward(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         given = [inputs[index] for index in range(len(self.input_shapes))]
@@ -62,6 +73,12 @@ class FlatModule(torch.nn.Module):
     def zeros(self, n: int) -> list[torch.Tensor]:
         """Make a batch of inputs."""
         return [torch.zeros(n, *shape, device=self.device) for shape in self.input_shapes]
+
+
+def _is_frozen(module: torch.nn.Module) -> bool:
+    return not module.training and {weight.requires_grad for weight in module.parameters()} == {
+        False
+    }
 
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
@@ -110,9 +127,8 @@ def build(
             f"TorchNetwork's model_fn must return a torch.nn.Module, not {type(inner).__name__}."
         )
     held += held_by(model_fn, torch.nn.Module)  # It may have kept the new one.
-    is_held = not {id(part) for own in held for part in own.modules()}.isdisjoint(
-        map(id, inner.modules())
-    )
+    taken = {id(weight) for own in held for weight in own.parameters()} | set(_in_networks)
+    is_held = not taken.isdisjoint(map(id, inner.parameters()))
     if is_held and is_clone:
         inner, is_held = copy.deepcopy(inner), False
     module = FlatModule(inner.to(device), signature, names, device)
@@ -125,6 +141,7 @@ def build(
             f"The model cannot take its one argument, float32 of shapes {shapes}: {error}"
         ) from error
     require_outputs(outputs, nested.leaves(signature.output))
+    _in_networks.update({id(weight): weight for weight in inner.parameters()})
     return module, is_held
 
 

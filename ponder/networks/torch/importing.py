@@ -31,5 +31,6 @@ def classes_for_gin() -> dict[str, type]:
         f"{path}.{name}": value
         for path, module, base in groups
         for name in module.__all__
+        if name != "NLLLoss2d"  # It warns that it is deprecated as soon as gin wraps it.
         if isinstance(value := getattr(module, name), type) and issubclass(value, base)
     }

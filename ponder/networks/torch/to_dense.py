@@ -78,7 +78,8 @@ class _Exporter(fx.Interpreter):
             return None
         span, layer = self._spans[sources[0]], self.submodules.get(str(node.target))
         if name in _RESHAPES:
-            return None if name == "dropout" and options.get("training") else span
+            is_training = options.get("training", layer is not None and layer.training)
+            return None if name == "dropout" and is_training else span
         if name == "linear" and isinstance(layer, nn.Linear) and first.ndim == 2:
             bias = -1 if layer.bias is None else self._indices[id(layer.bias)]
             details = {

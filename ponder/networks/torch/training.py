@@ -2,6 +2,7 @@
 
 import functools
 import io
+import pickle
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -68,11 +69,12 @@ class Descent:
         """Return all of it as bytes, in PyTorch's own format."""
         file, parts = io.BytesIO(), [part and part.state_dict() for part in self._parts]
         torch.save([self._seed, self._n_steps, *parts], file)
-        return np.frombuffer(file.getvalue(), np.uint8)
+        _load(array := np.frombuffer(file.getvalue(), np.uint8))  # Fails now, and not on resuming.
+        return array
 
     def set_state(self, array: np.ndarray) -> None:
-        """Take over what `get_state` returned. No code is unpickled."""
-        seed, n_steps, *states = torch.load(io.BytesIO(array.tobytes()), "cpu", weights_only=True)
+        """Take over what `get_state` returned."""
+        seed, n_steps, *states = _load(array)
         if (states[1] is None) != (self._recipe.schedule is None):
             raise PonderError("Only one of the network and its saved state has a schedule.")
         self._seed, self._n_steps = seed, n_steps
@@ -106,6 +108,19 @@ class Descent:
             schedule.step()
         self._n_steps += 1
         return found[0]
+
+
+def _load(array: np.ndarray) -> Any:
+    """Read tensors and plain values, NumPy's among them, and unpickle no code."""
+    makers = [np.zeros(1).__reduce__()[0], np.float64().__reduce__()[0], np.ndarray, np.dtype]
+    try:
+        with torch.serialization.safe_globals([*makers, *(type(np.dtype(c)) for c in "?ilqfd")]):
+            return torch.load(io.BytesIO(array.tobytes()), "cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise PonderError(
+            "The optimiser's and the schedule's state may hold only numbers, arrays and tensors. "
+            "Give LambdaLR a function, and not an object with other attributes."
+        ) from error
 
 
 class TorchJointFitter:
