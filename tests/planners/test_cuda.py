@@ -62,7 +62,7 @@ class OwnAct(agents.StochasticMCTSAgent):
     [
         (agents.ShootingAgent, "Only tree searches"),
         (OwnAct, "lockstep = True"),
-        (PLANNERS["value"], "dense KerasNetwork"),
+        (PLANNERS["value"], "its network is not dense"),
         (PLANNERS["rollout_fn"], "rated in Python"),
         (partial(PLANNERS["rollouts"], model_class=ClonedModel), "plans in a ClonedModel"),
         (partial(PLANNERS["rollouts"], leaf_batch_size=2), "leaf_batch_size must be 1"),
