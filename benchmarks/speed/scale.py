@@ -7,20 +7,14 @@ from argparse import Namespace
 from concurrent.futures import ProcessPoolExecutor
 from statistics import median
 
-from benchmarks.common import (
-    OpeningAgent,
-    on_one_core,
-    print_table,
-    puct_stepper,
-    time_stepper,
-    with_spread,
-)
+from benchmarks.common import on_one_core, print_table, puct_stepper, time_stepper, with_spread
 from benchmarks.speed.beside_mctx import AGENTS, new_network
+from benchmarks.speed.networks import AGENT
 from ponder.agents import StochasticMCTSAgent
 from ponder.batch_steppers import LocalBatchStepper
 from ponder.envs import CartPole, ConnectFour, MountainCar
-from ponder.networks import KerasNetwork, convnet
-from ponder.planners import PolicyValueNewLeafRater, RolloutNewLeafRater
+from ponder.networks import KerasNetwork, resnet
+from ponder.planners import RolloutNewLeafRater
 
 
 def threads(arguments: Namespace) -> None:
@@ -76,18 +70,19 @@ def large_forest(arguments: Namespace) -> None:
 
 
 def leaf_batches(arguments: Namespace) -> None:
-    """One Connect Four tree of 800 passes, with a convolutional network that Keras must run"""
-    env = ConnectFour()
-    agent_class = functools.partial(
-        OpeningAgent, 800, 1.0, PolicyValueNewLeafRater, reuse_subtree=False
-    )
+    """Whole games of one Connect Four tree at 800 passes, with a 3 × 32 tower, on one core"""
+    env_class, agent_class = functools.partial(ConnectFour, 8), functools.partial(AGENT, 800, 1.0)
+    env = env_class()
     signature = agent_class().network_signature(env.observation_space, env.action_space)
-    network = KerasNetwork(signature, functools.partial(convnet, filters=(32, 32, 32)), seed=0)
+    network = KerasNetwork(signature, resnet, seed=0)
 
     def row(size: int) -> list[object]:
         batching = functools.partial(agent_class, leaf_batch_size=size)
-        stepper = LocalBatchStepper(ConnectFour, batching, lambda: network, 1, seed=0)
-        _, *turns = (time_stepper(stepper, 0.5, n_moves=1) for _ in range(1 + arguments.turns))
+        stepper = LocalBatchStepper(env_class, batching, network.clone, 1, seed=0)
+        with on_one_core():
+            _, *turns = (
+                time_stepper(stepper, 0, network.params) for _ in range(1 + arguments.turns)
+            )
         rates = (stats.n_passes / stats.seconds for stats in turns)
         rows_a_call = turns[0].network_rows / turns[0].network_calls
         return [size, with_spread(rates, ",.0f"), f"{rows_a_call:.1f}"]

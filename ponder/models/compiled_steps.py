@@ -82,13 +82,28 @@ def steps_of(env_class: type[CompiledEnv], continuous: bool) -> Steps:
     def take_point(state: Any, number: int, point: Any, params: Any, stream: Stream) -> Any:
         return transition(state, point, params, stream)
 
-    # A rollout is the tuple (state, params, stream, step_stream, choosing).
     def choose_number(rollout: Any, plan: Any, depth: int) -> int:
         state, params, stream, _, choosing = rollout
         fill_mask(state, params, choosing.mask)
         if plan is not None and depth < len(plan) and choosing.mask[plan[depth]]:
             return plan[depth]
         return legal_action(stream, choosing.mask)
+
+    take = inlined(take_point if continuous else take_number)
+    roll_out = compile_rollout(take, None if continuous else choose_number, player_to_move)
+    return Steps(take, observe, fill_mask, player_to_move, roll_out)
+
+
+def compile_rollout(
+    take: Callable[..., tuple[float, bool]],
+    choose_number: Callable[..., int] | None,
+    player_to_move: Callable[..., int],
+) -> Callable[..., tuple[float, float]]:
+    """Make `Steps.roll_out`. A rollout is the tuple (state, params, stream, step_stream, choosing).
+
+    Args:
+        choose_number: As the `choose` of `straight_rollout`, or None for a `Box` of actions.
+    """
 
     def choose_point(rollout: Any, plan: Any, depth: int) -> int:
         _, _, stream, _, choosing = rollout
@@ -107,8 +122,7 @@ def steps_of(env_class: type[CompiledEnv], continuous: bool) -> Steps:
     def mover(rollout: Any) -> int:
         return player_to_move(rollout[0], rollout[1])
 
-    take = inlined(take_point if continuous else take_number)
-    choose = inlined(choose_point if continuous else choose_number)
+    choose = inlined(choose_number or choose_point)
     play = inlined(straight_rollout(choose, inlined(take_chosen), inlined(mover)))
 
     @inlined
@@ -124,7 +138,7 @@ def steps_of(env_class: type[CompiledEnv], continuous: bool) -> Steps:
     ) -> tuple[float, float]:
         return play((state, params, stream, step_stream, choosing), plan, length, discount)
 
-    return Steps(take, observe, fill_mask, player_to_move, roll_out)
+    return roll_out
 
 
 @functools.cache

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ponder._jit import inlined, kernel
-from ponder.models.base import Floats, Ints, Seeds, straight_rollout
-from ponder.models.compiled_steps import Choosing, Steps, copy_row
+from ponder.models.base import Floats, Ints, Seeds
+from ponder.models.compiled_steps import Choosing, Steps, compile_rollout, copy_row
 from ponder.networks.inference.program import Float32s, forward
-from ponder.streams import Stream, fill_point, integer, legal_action, new_seed
+from ponder.streams import Stream, integer, legal_action
 
 
 class DenseDynamics(NamedTuple):
@@ -98,39 +98,7 @@ def learned_steps(take: Callable[..., tuple[float, bool]], continuous: bool) -> 
             return plan[depth]
         return integer(stream, len(choosing.mask)) if depth else legal_action(stream, choosing.mask)
 
-    def choose_point(rollout: Any, plan: Any, depth: int) -> int:
-        _, _, stream, _, choosing = rollout
-        if plan is not None and depth < len(plan):
-            copy_row(plan[depth], choosing.point)
-        else:
-            fill_point(stream, choosing.low, choosing.high, choosing.point)
-        return 0
-
-    def take_chosen(rollout: Any, number: int) -> tuple[float, bool, bool]:
-        state, params, stream, step_stream, choosing = rollout
-        step_stream[0] = new_seed(stream)
-        reward, terminated = take(state, number, choosing.point, params, step_stream)
-        return reward, terminated, False
-
-    def mover(rollout: Any) -> int:
-        return 0
-
-    choose = inlined(choose_point if continuous else choose_number)
-    play = inlined(straight_rollout(choose, inlined(take_chosen), inlined(mover)))
-
-    @inlined
-    def roll_out(
-        state: Float32s,
-        params: Stepping,
-        plan: Any,
-        length: int,
-        discount: float,
-        stream: Stream,
-        step_stream: Stream,
-        choosing: Choosing,
-    ) -> tuple[float, float]:
-        return play((state, params, stream, step_stream, choosing), plan, length, discount)
-
+    roll_out = compile_rollout(take, None if continuous else choose_number, _only_player)
     return Steps(take, _observe, _fill_mask, _only_player, roll_out)
 
 
