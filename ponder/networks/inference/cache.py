@@ -97,5 +97,5 @@ def _bytes_by_row(batches: Arrays) -> list[bytes]:
     if (n := len(batches[0])) == 1:
         return [b"".join([batch.tobytes() for batch in batches])]
     parts = [np.ascontiguousarray(batch).reshape(n, -1).view(np.uint8) for batch in batches]
-    rows = np.concatenate(parts, axis=1)
+    rows = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
     return rows.view(f"V{rows.shape[1]}").ravel().tolist()

@@ -40,7 +40,6 @@ class TorchModel:
                 input_names=input_names(len(inputs), len(weights)),
                 dynamic_shapes=shapes,
                 opset_version=OPSET,
-                optimize=False,  # The runtime does that, once it has the weights.
                 verbose=False,
             )
         return program.model_proto.SerializeToString()
