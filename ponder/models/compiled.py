@@ -9,7 +9,7 @@ import gin
 import numpy as np
 from numpy.typing import NDArray
 
-from ponder.data.actions import Actions, ContinuousActions
+from ponder.data.actions import Actions
 from ponder.data.requests import Coroutine, returning
 from ponder.envs.cloning.imagination import Imagination
 from ponder.envs.cloning.stack import Stack
@@ -17,7 +17,7 @@ from ponder.envs.compiled import runs_compiled
 from ponder.errors import PonderError
 from ponder.models.base import Ints, Model, Policy, Positions, Rollouts, Seeds, env_fault
 from ponder.models.compiled_lanes import MAX_SIZE, lanes_kernel_of
-from ponder.models.compiled_steps import Choosing, batch_kernels_of, steps_of
+from ponder.models.compiled_steps import batch_kernels_of, choosing_for, steps_of
 
 
 @gin.configurable
@@ -35,10 +35,7 @@ class CompiledModel(Model):
             )
         self.steps = steps_of(envs[0].__class__, actions.is_continuous)
         self.kernels = batch_kernels_of(envs[0].__class__, actions.is_continuous)
-        mask, nothing = np.empty(actions.n, bool), np.empty(0)
-        self._choosing = Choosing(mask, nothing, nothing, nothing)
-        if isinstance(actions, ContinuousActions):
-            self._choosing = Choosing(mask, actions.blank(), actions.low, actions.high)
+        self._choosing = choosing_for(actions)
         space = envs[0].observation_space
         self._observation_shape, self._observation_dtype = space.shape, space.dtype
         self._lent: dict[int, tuple[Imagination, Any]] = {}

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ponder._jit import inlined, kernel
+from ponder.data.actions import Actions, ContinuousActions
 from ponder.envs.compiled import CompiledEnv, dynamics_of
 from ponder.models.base import OPEN, TERMINATED, Floats, Ints, Seeds, straight_rollout
 from ponder.models.keys import hash_row
@@ -22,6 +23,14 @@ class Choosing(NamedTuple):
     point: NDArray[Any]  # [action_size]
     low: Floats  # [action_size]
     high: Floats  # [action_size]
+
+
+def choosing_for(actions: Actions) -> Choosing:
+    """Allocate the buffers that these actions need."""
+    mask, nothing = np.empty(actions.n, bool), np.empty(0)
+    if isinstance(actions, ContinuousActions):
+        return Choosing(mask, actions.blank(), actions.low, actions.high)
+    return Choosing(mask, nothing, nothing, nothing)
 
 
 class Steps(NamedTuple):

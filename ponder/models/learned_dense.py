@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ponder.data.actions import Actions, ContinuousActions
 from ponder.errors import PonderError, in_envs
 from ponder.models.base import Floats, Ints, Positions, Seeds
-from ponder.models.compiled_steps import Choosing
+from ponder.models.compiled_steps import choosing_for
 from ponder.models.learned_steps import (
     DenseDynamics,
     DenseNetworks,
@@ -83,7 +82,7 @@ class DenseForm:
             float(discount),
             seeds.copy(),
             np.empty(1, np.uint64),
-            _choosing(self._actions),
+            choosing_for(self._actions),
             returns,
             weights,
         )
@@ -128,10 +127,3 @@ class DenseForm:
         n_labels = 0 if actions.is_continuous else actions.n
         middle, radius = np.empty((2, 0)) if n_labels else actions.network_scaling
         return DenseDynamics(program, weights, columns, n_labels, middle, radius, self._is_noisy)
-
-
-def _choosing(actions: Actions) -> Choosing:
-    mask, nothing = np.empty(actions.n, bool), np.empty(0)
-    if isinstance(actions, ContinuousActions):
-        return Choosing(mask, actions.blank(), actions.low, actions.high)
-    return Choosing(mask, nothing, nothing, nothing)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ponder.data import TensorSignature, nested
+from ponder.data import nested
 from ponder.data.nested import Nest
 from ponder.networks.encoding import Encoder
 from ponder.networks.inference.program import (
@@ -98,8 +98,6 @@ class DenseModel:
 
     Attributes:
         layout: Its structure.
-        raw_shape: The shape of the observations that `run_observation` takes, or None if
-            they are nested.
         scratch_size: The length of the row that holds every activation.
     """
 
@@ -114,8 +112,6 @@ class DenseModel:
         pairs = zip(layout.operations, offsets, strict=False)
         rows = [(op.kind, *op.source, *op.target, offset) for op, offset in pairs]
         columns = np.concatenate([np.arange(size) + at for at, size in layout.outputs])
-        tensor = self._signature if isinstance(self._signature, TensorSignature) else None
-        self.raw_shape = tensor and tensor.shape
         program = np.array(rows, np.int64).reshape(-1, 6)
         self.arrays = DenseArrays(program, aligned(tiles), columns, *coding_of(self._signature))
         self.output_shapes = layout.output_shapes

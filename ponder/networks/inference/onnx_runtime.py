@@ -10,15 +10,15 @@ import functools
 import logging
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ponder._threads import default_thread_count
 from ponder._workers.backend import n_cores
+from ponder.networks.inference.cache import Arrays
 
-Arrays = Sequence[np.ndarray]
 Shapes = tuple[tuple[int, ...], ...]
 
 OPSET = 18
